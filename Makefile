@@ -1,0 +1,35 @@
+# Needs only Python 3.11+, make and git. Everything else is installed into this folder.
+PYTHON ?= python3
+UV_VERSION := 0.13.15
+UV := .tools/bin/uv
+BIN := .venv/bin
+# Most tests wait on a control plane, so more workers than cores pays.
+JOBS ?= 3
+
+.PHONY: help install demo test lint format
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/python -m pip install --quiet uv==$(UV_VERSION)
+
+install: $(UV) ## Install planeguard and its development tools into .venv
+	$(UV) sync --quiet --locked --inexact --extra sandbox --python .tools/bin/python
+
+demo: install ## Watch planeguard work on a real local control plane
+	$(BIN)/planeguard demo $(ARGS)
+
+test: install ## Run the tests
+	$(BIN)/pytest -n $(JOBS) --dist loadfile $(ARGS)
+
+lint: install ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install ## Format the code
+	$(BIN)/ruff check --fix --quiet .
+	$(BIN)/ruff format .

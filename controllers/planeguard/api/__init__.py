@@ -1,0 +1,1 @@
+"""The names, kinds and write plans that every other layer shares. No I/O."""

@@ -1,0 +1,24 @@
+"""The label, annotation and object names that users and other controllers rely on."""
+
+LEASE_NAME = "planeguard"
+FIELD_MANAGER = "planeguard"
+
+# On the Lease, written by the leader.
+MODE_ANNOTATION = "planeguard.dev/mirroring-mode"
+MODE_REASON_ANNOTATION = "planeguard.dev/mirroring-mode-reason"
+
+# On Endpoints. Upstream uses the first name for an annotation; planeguard writes it as a label.
+OVER_CAPACITY = "endpoints.kubernetes.io/over-capacity"
+SKIP_MIRROR_LABEL = "endpointslice.kubernetes.io/skip-mirror"
+OVERFLOW_ANNOTATION = "planeguard.dev/overflow"
+LEADER_ANNOTATION = "control-plane.alpha.kubernetes.io/leader"
+
+# On EndpointSlices.
+SERVICE_NAME_LABEL = "kubernetes.io/service-name"
+MANAGED_BY_LABEL = "endpointslice.kubernetes.io/managed-by"
+MANAGED_BY_MIRRORING = "endpointslicemirroring-controller.k8s.io"
+MANAGED_BY_SPILL = "planeguard.dev"
+
+# The Service and Endpoints that test whether the built-in mirroring controller works.
+CANARY_NAME = "planeguard-canary"
+CANARY_LABEL = "planeguard.dev/canary"

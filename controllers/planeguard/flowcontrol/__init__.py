@@ -1,0 +1,1 @@
+"""FlowSchemas and priority levels for operators, and their headroom."""

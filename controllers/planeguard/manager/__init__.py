@@ -1,0 +1,1 @@
+"""The operator process: settings, wiring, probes, metrics and shutdown."""

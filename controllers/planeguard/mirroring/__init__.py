@@ -1,0 +1,1 @@
+"""EndpointSlices for hand-written Endpoints."""
