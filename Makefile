@@ -31,5 +31,5 @@ lint: install ## Run ruff, mypy and import-linter
 	$(BIN)/lint-imports
 
 format: install ## Format the code
-	$(BIN)/ruff check --fix --quiet .
+	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .

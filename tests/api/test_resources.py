@@ -3,7 +3,9 @@ from planeguard.api.resources import ENDPOINT_SLICES, FLOW_POOLS, SERVICES
 
 def test_paths_follow_the_api_layout():
     assert SERVICES.path() == "/api/v1/services"
-    assert ENDPOINT_SLICES.path("a", "b") == "/apis/discovery.k8s.io/v1/namespaces/a/endpointslices/b"
+    assert (
+        ENDPOINT_SLICES.path("a", "b") == "/apis/discovery.k8s.io/v1/namespaces/a/endpointslices/b"
+    )
     assert FLOW_POOLS.path("", "p", "status") == "/apis/planeguard.dev/v1alpha1/flowpools/p/status"
 
 
