@@ -1,0 +1,70 @@
+"""The three durations of an election, the rule that binds them, and the named profiles."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import durationpy
+
+# client-go's JitterFactor. Settings that pass here also pass there, so both can share a Lease.
+_JITTER_FACTOR = 1.2
+# A Lease holds its duration as an int32 of seconds.
+_LONGEST_LEASE = 2**31 - 1
+# durationpy also takes days, weeks, months and years, which Go refuses.
+_GO_DURATION = re.compile(r"[+-]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)")
+
+EXPECTED_OUTAGE = 60.0
+"""How long the API server of a healthy cluster can be away during an upgrade."""
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """An election's durations, in seconds. Raises ValueError when they break the rule."""
+
+    lease_duration: float
+    """How long standbys wait after the last change that they saw."""
+    renew_deadline: float
+    """How long the leader may write after it sent its last successful renewal."""
+    retry_period: float
+    """How often the leader renews while all is well."""
+
+    def __post_init__(self) -> None:
+        lease, deadline, retry = self.lease_duration, self.renew_deadline, self.retry_period
+        if not lease > deadline > _JITTER_FACTOR * retry > 0:
+            raise ValueError(
+                "leader election needs lease duration > renew deadline > 1.2 x retry period > 0, "
+                f"but they are {lease:g}s, {deadline:g}s and {retry:g}s"
+            )
+        if lease > _LONGEST_LEASE:
+            raise ValueError(f"the lease duration must be at most {_LONGEST_LEASE}s")
+
+    @property
+    def tolerated_outage(self) -> float:
+        """The worst case: the outage starts just before a renewal is due."""
+        return self.renew_deadline - self.retry_period
+
+    @property
+    def lease_seconds(self) -> int:
+        """The duration on the Lease. Rounding up makes standbys wait longer, which is safe."""
+        return math.ceil(self.lease_duration)
+
+
+PROFILES: dict[str, Timing] = {
+    # OpenShift's library-go. 107 - 26 = 81 s of outage, and 137 - 107 = 30 s for clock drift.
+    "default": Timing(137.0, 107.0, 26.0),
+    # With one API server a restart is a full outage: 240 - 60 = 180 s.
+    "single-node": Timing(270.0, 240.0, 60.0),
+}
+
+
+def parse_duration(text: str) -> float:
+    """The seconds in a duration as Go writes it, such as `137s` or `2m17s`."""
+    if not _GO_DURATION.fullmatch(text):
+        raise ValueError(
+            f"{text!r} is not a duration: write numbers with units (ms, s, m, h), "
+            "such as 137s or 2m17s"
+        )
+    try:
+        return float(durationpy.from_str(text).total_seconds())
+    except ValueError:
+        raise ValueError(f"{text!r} is too long a duration") from None
