@@ -6,7 +6,7 @@ BIN := .venv/bin
 # Most tests wait on a control plane, so more workers than cores pays.
 JOBS ?= 3
 
-.PHONY: help install demo test lint format
+.PHONY: help install demo test lint format crds
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -33,3 +33,6 @@ lint: install ## Run ruff, mypy and import-linter
 format: install ## Format the code
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
+
+crds: install ## Generate crds/ from the models
+	$(BIN)/python -m planeguard.api.crds crds

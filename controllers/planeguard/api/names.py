@@ -22,3 +22,9 @@ MANAGED_BY_SPILL = "planeguard.dev"
 # The Service and Endpoints that test whether the built-in mirroring controller works.
 CANARY_NAME = "planeguard-canary"
 CANARY_LABEL = "planeguard.dev/canary"
+
+# The objects generated from a FlowPool and an OperatorFlow.
+POOL_LEVEL_PREFIX = "planeguard-pool-"
+FLOW_SCHEMA_PREFIX = "planeguard-flow-"
+LEASE_SCHEMA_PREFIX = "planeguard-lease-"
+APP_MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
