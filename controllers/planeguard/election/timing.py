@@ -44,6 +44,16 @@ class Timing:
         return self.renew_deadline - self.retry_period
 
     @property
+    def attempt_interval(self) -> float:
+        """How often a request starts while they fail. A 78 s outage leaves 107 - 26 - 78 = 3 s."""
+        return min(1.0, self.retry_period)
+
+    @property
+    def attempt_timeout(self) -> float:
+        """Short, so that a black hole holds few connections. Later attempts don't wait for it."""
+        return min(5.0, self.renew_deadline / 2)
+
+    @property
     def lease_seconds(self) -> int:
         """The duration on the Lease. Rounding up makes standbys wait longer, which is safe."""
         return math.ceil(self.lease_duration)
