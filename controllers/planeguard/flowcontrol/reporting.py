@@ -1,0 +1,118 @@
+"""Plans the status of a FlowPool or an OperatorFlow, and the Events that go with it. Pure.
+
+Everything is compared with the stored status, so a new leader repeats no write and no Warning.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from planeguard.api.resources import Object, Resource
+from planeguard.api.writes import Event, Ref, Update, Write
+from planeguard.flowcontrol import conditions, headroom
+from planeguard.flowcontrol.conditions import Verdict
+
+_FIGURES = (
+    "apiServers",
+    "seats",
+    "utilisationPercent",
+    "queuedRequests",
+    "requestsPerSecond",
+    "waitP99Milliseconds",
+    "rejected",
+)
+_HEADROOM_CONDITIONS = ("HeadroomKnown", "Saturated")
+_STATUSES = {True: "True", False: "False", None: "Unknown"}
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """An object's figures, or why it has none."""
+
+    figures: Object = field(default_factory=dict)
+    advice: str = ""
+    """What to do if the figures show saturation."""
+    reason: str = "MetricsRead"
+    message: str = "The figures come from the API servers' own metrics."
+
+
+def stored_conditions(body: Object) -> dict[str, Object]:
+    return {c["type"]: c for c in body.get("status", {}).get("conditions") or ()}
+
+
+def is_settled(body: Object) -> bool:
+    """Whether the status says that this version of the spec got its generated objects."""
+    ready = stored_conditions(body).get("Ready")
+    return (
+        ready is not None
+        and ready.get("observedGeneration") == body["metadata"]["generation"]
+        and ready["reason"] not in conditions.NOT_IN_PLACE
+    )
+
+
+def report(
+    resource: Resource,
+    body: Object,
+    level: str,
+    verdicts: Sequence[Verdict],
+    measurement: Measurement | None,
+    timestamp: str,
+) -> tuple[list[Write], list[Event]]:
+    """Without a measurement, one is on its way, and the stored figures stay until then."""
+    old, stored = body.get("status", {}), stored_conditions(body)
+    generation = body["metadata"]["generation"]
+
+    figures = {name: old[name] for name in _FIGURES if name in old}
+    changed_at = old.get("lastChangeTime", timestamp)
+    judged = [_restored(stored[name]) for name in _HEADROOM_CONDITIONS if name in stored]
+    if measurement:
+        fresh = _judge(measurement)
+        if (
+            headroom.matters(figures, measurement.figures)
+            or [(v.holds, v.reason) for v in fresh] != [(v.holds, v.reason) for v in judged]
+            or not figures
+        ):
+            figures, changed_at, judged = measurement.figures, timestamp, fresh
+    elif not judged:
+        message = "The API servers' metrics have not been read yet."
+        judged = [Verdict("HeadroomKnown", None, "Pending", message), conditions.saturated({}, "")]
+
+    status: Object = {"observedGeneration": generation, "conditions": []}
+    if level:
+        status["priorityLevel"] = level
+    if figures:
+        status |= {**figures, "lastChangeTime": changed_at}
+    events = []
+    for verdict in (*verdicts, *judged):
+        before = stored.get(verdict.type, {})
+        holds = _STATUSES[verdict.holds]
+        since = before["lastTransitionTime"] if before.get("status") == holds else timestamp
+        status["conditions"].append(
+            {
+                "type": verdict.type,
+                "status": holds,
+                "reason": verdict.reason,
+                "message": verdict.message,
+                "lastTransitionTime": since,
+                "observedGeneration": generation,
+            }
+        )
+        if verdict.warning and verdict.message != before.get("message"):
+            events.append(
+                Event(Ref.of(resource, body), "Warning", verdict.warning, verdict.message)
+            )
+    if status == old:
+        return [], []
+    return [Update(resource, {**body, "status": status}, subresource="status")], events
+
+
+def _judge(measurement: Measurement) -> list[Verdict]:
+    known = bool(measurement.figures)
+    return [
+        Verdict("HeadroomKnown", known, measurement.reason, measurement.message),
+        conditions.saturated(measurement.figures, measurement.advice),
+    ]
+
+
+def _restored(condition: Object) -> Verdict:
+    holds = {"True": True, "False": False}.get(condition["status"])
+    return Verdict(condition["type"], holds, condition["reason"], condition["message"])
