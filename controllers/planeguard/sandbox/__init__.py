@@ -1,1 +1,23 @@
 """A real control plane on loopback, for the demo, the tests and the benchmarks."""
+
+from planeguard.sandbox.client import Api, RequestFailed
+from planeguard.sandbox.controlplane import GARBAGE_COLLECTOR, MIRRORING, UNTHROTTLED, Sandbox
+from planeguard.sandbox.errors import SandboxError
+from planeguard.sandbox.operators import Operator
+from planeguard.sandbox.ports import free_port
+from planeguard.sandbox.processes import Process
+from planeguard.sandbox.waiting import wait_for
+
+__all__ = [
+    "GARBAGE_COLLECTOR",
+    "MIRRORING",
+    "UNTHROTTLED",
+    "Api",
+    "Operator",
+    "Process",
+    "RequestFailed",
+    "Sandbox",
+    "SandboxError",
+    "free_port",
+    "wait_for",
+]

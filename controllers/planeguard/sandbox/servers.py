@@ -1,0 +1,134 @@
+"""etcd and kube-apiserver as processes whose `start` returns once they serve."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import urllib3
+
+from planeguard.sandbox.certificates import Authority
+from planeguard.sandbox.client import Api
+from planeguard.sandbox.ports import free_port
+from planeguard.sandbox.processes import Process, Workspace
+
+
+class Etcd(Process):
+    def __init__(self, workspace: Workspace, binary: Path, authority: Authority) -> None:
+        self.url = f"https://127.0.0.1:{free_port()}"
+        peer = f"https://127.0.0.1:{free_port()}"
+        serving = authority.server(workspace.new_path("etcd"))
+        client = authority.client(workspace.new_path("etcd-client"), "etcd-client")
+        # Without client certificates, any user of this machine could write to the cluster.
+        security = [
+            f"--{side}{flag}"
+            for side in ("", "peer-")
+            for flag in (
+                f"cert-file={serving.certificate}",
+                f"key-file={serving.key}",
+                f"trusted-ca-file={authority.certificate}",
+                "client-cert-auth",
+            )
+        ]
+        command = [
+            str(binary),
+            f"--data-dir={workspace.folder / 'etcd'}",
+            f"--listen-client-urls={self.url}",
+            f"--advertise-client-urls={self.url}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+            *security,
+            "--unsafe-no-fsync",
+            # A lone member still waits one election timeout before it leads.
+            "--heartbeat-interval=20",
+            "--election-timeout=200",
+            # Without it, a watch that names no resourceVersion ends after 3 s.
+            "--experimental-watch-progress-notify-interval=1s",
+        ]
+        super().__init__(workspace, "etcd", command)
+        self.client_flags = [
+            f"--etcd-servers={self.url}",
+            f"--etcd-cafile={authority.certificate}",
+            f"--etcd-certfile={client.certificate}",
+            f"--etcd-keyfile={client.key}",
+        ]
+        self._http = urllib3.PoolManager(
+            ca_certs=str(authority.certificate),
+            cert_file=str(client.certificate),
+            key_file=str(client.key),
+            retries=False,
+            timeout=30,
+        )
+
+    def start(self) -> Self:
+        super().start()
+        self.wait_until(self._healthy, "etcd to be healthy")
+        return self
+
+    def compact(self) -> int:
+        """Discard all history, and return the oldest revision that is left.
+
+        An API server's watch cache keeps its own history: restart it to make old watches get 410.
+        """
+        status = self._http.request("POST", f"{self.url}/v3/maintenance/status", json={}).json()
+        revision = int(status["header"]["revision"])
+        request = {"revision": revision, "physical": True}
+        self._http.request("POST", f"{self.url}/v3/kv/compaction", json=request)
+        return revision
+
+    def _healthy(self) -> bool:
+        try:
+            return self._http.request("GET", f"{self.url}/health").status == 200
+        except urllib3.exceptions.HTTPError:
+            return False
+
+
+class ApiServer(Process):
+    def __init__(
+        self,
+        workspace: Workspace,
+        binary: Path,
+        authority: Authority,
+        admin_token: str,
+        flags: Sequence[str],
+        address: str,
+        port: int,
+    ) -> None:
+        self.url = f"https://{address}:{port}"
+        self.api = Api(self.url, authority.certificate, admin_token)
+        serving = authority.server(workspace.new_path("serving"), address)
+        command = [
+            str(binary),
+            f"--bind-address={address}",
+            f"--advertise-address={address}",
+            f"--secure-port={port}",
+            f"--tls-cert-file={serving.certificate}",
+            f"--tls-private-key-file={serving.key}",
+            f"--client-ca-file={authority.certificate}",
+            # The `kubernetes` Service can't list a loopback address.
+            "--endpoint-reconciler-type=none",
+            "--authorization-mode=RBAC",
+            # As OpenShift has it: the strictest cluster that planeguard must work on.
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            # By default every LIST costs one seat until the first count, a minute in.
+            "--etcd-count-metric-poll-period=3s",
+            # Ends watches on SIGTERM, rather than waiting a minute for them.
+            "--shutdown-watch-termination-grace-period=1s",
+            *flags,
+        ]
+        super().__init__(workspace, "kube-apiserver", command)
+
+    def start(self) -> Self:
+        super().start()
+        self.wait_until(self.ready, "kube-apiserver to be ready")
+        return self
+
+    def ready(self) -> bool:
+        try:
+            return all(
+                self.api.request("GET", path, timeout=5).status == 200
+                for path in ("/readyz", "/api/v1/namespaces/default")
+            )
+        except urllib3.exceptions.HTTPError:
+            return False

@@ -1,0 +1,49 @@
+"""Fixtures for tests that need a control plane. Each file gets a sandbox of its own.
+
+A file that needs other API server flags or users defines its own module-scoped `sandbox`.
+"""
+
+import pytest
+
+from planeguard.sandbox import Sandbox
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox(audit=True) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def api(sandbox):
+    return sandbox.api
+
+
+@pytest.fixture
+def namespace(sandbox):
+    return sandbox.create_namespace()
+
+
+@pytest.fixture(autouse=True)
+def _processes_end_with_their_test(request):
+    """Kill what the test started. What a wider fixture started earlier stays."""
+    if "sandbox" not in request.fixturenames:
+        yield
+        return
+    processes = request.getfixturevalue("sandbox").workspace.processes
+    earlier = len(processes)
+    yield
+    while len(processes) > earlier:
+        processes.pop().kill()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Show the end of each process's log beside a failure."""
+    report = yield
+    sandbox = getattr(item, "funcargs", {}).get("sandbox")
+    if report.failed and call.when == "call" and sandbox:
+        for process in sandbox.workspace.processes:
+            if process not in (sandbox.etcd, sandbox.apiserver):
+                report.sections.append((process.log_path.name, process.tail(40)))
+    return report
