@@ -24,6 +24,12 @@ def namespace(sandbox):
     return sandbox.create_namespace()
 
 
+@pytest.fixture
+def proxy(sandbox):
+    with sandbox.proxy() as proxy:
+        yield proxy
+
+
 @pytest.fixture(autouse=True)
 def _processes_end_with_their_test(request):
     """Kill what the test started. What a wider fixture started earlier stays."""

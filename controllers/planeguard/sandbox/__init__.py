@@ -6,6 +6,7 @@ from planeguard.sandbox.errors import SandboxError
 from planeguard.sandbox.operators import Operator
 from planeguard.sandbox.ports import free_port
 from planeguard.sandbox.processes import Process
+from planeguard.sandbox.proxy import FaultProxy
 from planeguard.sandbox.waiting import wait_for
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "MIRRORING",
     "UNTHROTTLED",
     "Api",
+    "FaultProxy",
     "Operator",
     "Process",
     "RequestFailed",

@@ -18,6 +18,7 @@ from planeguard.sandbox.errors import SandboxError
 from planeguard.sandbox.operators import Operator
 from planeguard.sandbox.ports import free_port
 from planeguard.sandbox.processes import Command, Process, Workspace
+from planeguard.sandbox.proxy import FaultProxy
 from planeguard.sandbox.servers import ApiServer, Etcd
 
 SERVICE_ACCOUNTS = Resource("", "v1", "serviceaccounts", "ServiceAccount")
@@ -105,6 +106,12 @@ class Sandbox:
         server = ApiServer(self.workspace, binary, self.authority, token, all_flags, address, port)
         self._exit.callback(server.api.close)
         return server.start()
+
+    def proxy(self, upstream: str = "") -> FaultProxy:
+        """Start a fault proxy in front of this API server, or another. It passes tokens on."""
+        serving = self.authority.server(self.workspace.new_path("proxy"))
+        proxy = FaultProxy(upstream or self.url, serving, str(self.authority.certificate))
+        return self._exit.enter_context(proxy)
 
     def api_for(self, user: str = "admin", *, token: str = "", server: str = "") -> Api:
         api = Api(server or self.url, self.authority.certificate, token or self.tokens[user])
