@@ -10,6 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from planeguard import __version__
+from planeguard.cli.demo import demo
 from planeguard.cli.errors import CommandError
 from planeguard.cli.text import printable
 
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 
 # One line for each command, in the order of `--help`: app.command()(status)
+app.command()(demo)
 
 
 def _print_version(wanted: bool) -> None:

@@ -9,7 +9,8 @@ from typing import Self
 
 import yaml
 
-from planeguard.api.resources import NAMESPACES, Resource
+from planeguard.api import crds
+from planeguard.api.resources import FLOW_POOLS, NAMESPACES, OPERATOR_FLOWS, Resource
 from planeguard.sandbox.audit import AuditLog
 from planeguard.sandbox.binaries import control_plane_binary
 from planeguard.sandbox.certificates import Authority, KeyPair, write_key
@@ -20,8 +21,12 @@ from planeguard.sandbox.ports import free_port
 from planeguard.sandbox.processes import Command, Process, Workspace
 from planeguard.sandbox.proxy import FaultProxy
 from planeguard.sandbox.servers import ApiServer, Etcd
+from planeguard.sandbox.waiting import wait_for
 
 SERVICE_ACCOUNTS = Resource("", "v1", "serviceaccounts", "ServiceAccount")
+CRDS = Resource(
+    "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition"
+)
 
 MIRRORING = "endpointslice-mirroring-controller"
 GARBAGE_COLLECTOR = "garbage-collector-controller"
@@ -155,6 +160,14 @@ class Sandbox:
         """Create a namespace, with a fresh name unless one is given, and return its name."""
         metadata = {"name": name} if name else {"generateName": "test-"}
         return str(self.api.create(NAMESPACES, {"metadata": metadata})["metadata"]["name"])
+
+    def install_crds(self) -> None:
+        """Create planeguard's CRDs where they are missing, and wait until both are served."""
+        for definition in map(yaml.safe_load, crds.files().values()):
+            if not self.api.find(CRDS, "", definition["metadata"]["name"]):
+                self.api.create(CRDS, definition)
+        paths = [FLOW_POOLS.path(), OPERATOR_FLOWS.path()]
+        wait_for(lambda: all(self.api.request("GET", p).status == 200 for p in paths), "the CRDs")
 
     def run(
         self,

@@ -1,0 +1,10 @@
+"""The demo's scenes.
+
+A scene is a module with `play(stage: Stage) -> None`. The first line of its docstring is its
+title. It may name `APISERVER_FLAGS`, which then hold for the whole demo.
+"""
+
+SCENES = (
+    "mirroring",
+    "spill",
+)

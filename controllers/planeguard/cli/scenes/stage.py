@@ -1,0 +1,97 @@
+"""Plays scenes on one sandbox, and gives them a way to narrate."""
+
+import importlib
+import shlex
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from planeguard.api.resources import LEASES
+from planeguard.cli.text import printable
+from planeguard.sandbox import GARBAGE_COLLECTOR, MIRRORING, Sandbox
+
+
+class Stage:
+    """What a scene works with. Every figure that it narrates comes from the live cluster."""
+
+    def __init__(self, sandbox: Sandbox, console: Console) -> None:
+        self.sandbox = sandbox
+        self.api = sandbox.api
+        self.console = console
+
+    def say(self, text: str) -> None:
+        """Tell what happens next."""
+        self.console.print()
+        self._print(text, "")
+
+    def result(self, text: str) -> None:
+        """Tell what was seen."""
+        self._print(f"=> {text}", "green")
+
+    def kubectl(self, *arguments: str) -> None:
+        """Run kubectl, and show the command with its output."""
+        self.show(f"kubectl {shlex.join(arguments)}", self.sandbox.kubectl(*arguments))
+
+    def show(self, command: str, output: str) -> None:
+        lines = [(f"$ {command}", "cyan"), *((line, "") for line in output.splitlines())]
+        for line, style in lines:
+            self.console.print(Text(f"    {printable(line)}", style), soft_wrap=True)
+
+    @contextmanager
+    def scene(self, title: str) -> Iterator[None]:
+        """Leave the next scene no process and no Lease, but keep the objects for `--keep`."""
+        self.console.print()
+        self.console.rule(Text(title, "bold"), align="left")
+        processes = self.sandbox.workspace.processes
+        earlier = len(processes)
+        yield
+        while len(processes) > earlier:
+            processes.pop().kill()
+        self.api.delete(LEASES, "default", "planeguard", missing_ok=True)
+
+    def _print(self, text: str, style: str) -> None:
+        self.console.print(Padding(Text(printable(text), style), (0, 0, 0, 2), expand=False))
+
+
+def perform(names: Sequence[str], keep: bool) -> None:
+    scenes = [importlib.import_module(f"{__package__}.{name}") for name in names]
+    flags = [flag for scene in scenes for flag in getattr(scene, "APISERVER_FLAGS", ())]
+    console = Console(highlight=False)
+    console.width = min(console.width, 100)
+    console.print("Starting etcd and kube-apiserver on loopback ...")
+    started = time.monotonic()
+    with Sandbox(*flags) as sandbox:
+        sandbox.install_crds()
+        version = sandbox.api.call("GET", "/version")["gitVersion"]
+        console.print(Text(f"Kubernetes {version} is up at {sandbox.url}."))
+        stage = Stage(sandbox, console)
+        for number, scene in enumerate(scenes, 1):
+            title = (scene.__doc__ or "").splitlines()[0].removesuffix(".")
+            with stage.scene(f"{number}. {title}"):
+                scene.play(stage)
+        console.print(f"\nDone in {time.monotonic() - started:.0f} s.")
+        if keep:
+            _keep_running(sandbox)
+
+
+def _keep_running(sandbox: Sandbox) -> None:
+    sandbox.controller_manager(controllers=(MIRRORING, GARBAGE_COLLECTOR, "namespace-controller"))
+    operator = sandbox.operator()
+    print(
+        "\nThe cluster stays up, with planeguard beside the built-in mirroring controller.",
+        "In another terminal:\n",
+        f"export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}",
+        f"alias kubectl={shlex.quote(str(sandbox.binary('kubectl')))}\n",
+        f"planeguard's log:     {operator.log_path}",
+        f"planeguard's metrics: http://{operator.metrics_address}/metrics",
+        "Press Ctrl-C to stop and remove everything.",
+        sep="\n",
+        flush=True,
+    )
+    with suppress(KeyboardInterrupt):
+        signal.pause()
