@@ -3,12 +3,12 @@
 import importlib
 import shlex
 import signal
+import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from planeguard.api.resources import LEASES
@@ -55,7 +55,8 @@ class Stage:
         self.api.delete(LEASES, "default", "planeguard", missing_ok=True)
 
     def _print(self, text: str, style: str) -> None:
-        self.console.print(Padding(Text(printable(text), style), (0, 0, 0, 2), expand=False))
+        for line in textwrap.wrap(printable(text), self.console.width - 2, break_on_hyphens=False):
+            self.console.print(Text(f"  {line}", style))
 
 
 def perform(names: Sequence[str], keep: bool) -> None:
