@@ -1,0 +1,113 @@
+"""The one place that carries out plans."""
+
+import logging
+from collections.abc import Iterable, Mapping
+
+from prometheus_client import CollectorRegistry, Counter
+
+from planeguard.api.resources import Object, Resource
+from planeguard.api.writes import Create, Delete, Event, Update, Write
+from planeguard.kube.client import Client, verb
+from planeguard.kube.errors import ApiError, NotLeading, Unreachable
+from planeguard.kube.events import EventRecorder
+from planeguard.kube.feed import Feed
+from planeguard.kube.leadership import Leadership
+
+log = logging.getLogger(__name__)
+
+# Above the 10 s that an admission webhook gets by default, so that its failure is reported.
+_TIMEOUT = 15.0
+
+
+class Applier:
+    """Writes only while this replica leads, and puts each result in its cache at once.
+
+    So the next plan for the same object never rests on the state from before the write.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        leadership: Leadership,
+        feeds: Mapping[Resource, Feed],
+        events: EventRecorder,
+        metrics: CollectorRegistry,
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        self._client = client
+        self._leadership = leadership
+        self._feeds = feeds
+        self._events = events
+        self._dry_run = dry_run
+        self._writes = Counter(
+            "planeguard_writes",
+            "Writes sent to the API server, apart from the Lease and Events.",
+            ["resource", "verb", "result"],
+            registry=metrics,
+        )
+
+    async def apply(self, writes: Iterable[Write], events: Iterable[Event] = ()) -> None:
+        """Make the writes in order, then record the Events. The first failure ends it."""
+        for write in writes:
+            if self._dry_run:
+                log.info("Dry run: would %s %s", verb(write), write.ref)
+                log.debug("Dry run: %s", write)
+            else:
+                await self._write(write)
+        for event in events:
+            self.record(event)
+
+    def record(self, event: Event) -> None:
+        if self._dry_run:
+            log.info("Dry run: would record %s on %s: %s", event.reason, event.about, event.message)
+        else:
+            self._events.record(event)
+
+    async def rehearse(self, write: Write) -> None:
+        """Have the server check a write, with quotas and webhooks, but store nothing."""
+        await self._client.write(write, timeout=self._timeout(), dry_run=True)
+
+    async def _write(self, write: Write) -> None:
+        timeout, ref, result = self._timeout(), write.ref, "success"
+        try:
+            answer = await self._client.write(write, timeout=timeout)
+        except Unreachable:
+            result = "unreachable"
+            raise
+        except ApiError as error:
+            result = str(error.status)
+            if not error.not_found or isinstance(write, Create):
+                raise
+            # A subresource is also "not found" when its CRD doesn't declare it.
+            if isinstance(write, Delete) or not write.subresource:
+                self._forget(write)
+            if not isinstance(write, Delete):
+                raise
+        else:
+            log.debug("Did %s %s", verb(write), ref)
+            # An object with finalizers outlives its deletion, and comes back with a timestamp.
+            if isinstance(write, Delete) and not _is_held(answer):
+                self._forget(write)
+            elif feed := self._feeds.get(ref.resource):
+                feed.cache.store(answer)
+        finally:
+            self._writes.labels(ref.resource, verb(write), result).inc()
+
+    def _timeout(self) -> float:
+        if (remaining := self._leadership.remaining()) <= 0:
+            raise NotLeading("this replica does not hold the Lease")
+        return min(remaining, _TIMEOUT)
+
+    def _forget(self, write: Write) -> None:
+        ref = write.ref
+        if isinstance(write, Create | Update):
+            version = write.body["metadata"].get("resourceVersion")
+        else:
+            version = write.resource_version
+        if version and (feed := self._feeds.get(ref.resource)):
+            feed.cache.remove((ref.namespace, ref.name), int(version))
+
+
+def _is_held(answer: Object) -> bool:
+    return bool(answer.get("metadata", {}).get("finalizers"))

@@ -1,0 +1,112 @@
+"""What can go wrong when talking to an API server. Each error's text is one line for a user."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+
+import orjson
+
+from planeguard.api.resources import Object
+
+_LONGEST_MESSAGE = 1000
+# The server's own Retry-After stops at 32 s. Anything far longer comes from something else.
+_LONGEST_RETRY_AFTER = 60.0
+
+
+class KubeError(Exception):
+    """Any failure of this package."""
+
+
+class ConfigError(KubeError):
+    """The kubeconfig, or a file or plugin that it names, is unusable."""
+
+
+class NotLeading(KubeError):
+    """This replica may not write now."""
+
+
+class Unreachable(KubeError):
+    """No reply arrived. A write may still have landed."""
+
+
+class ApiError(KubeError):
+    """The API server refused a request."""
+
+    def __init__(
+        self,
+        request: str,
+        status: int,
+        reason: str = "",
+        message: str = "",
+        retry_after: float | None = None,
+        causes: tuple[str, ...] = (),
+    ) -> None:
+        self.status = status
+        self.reason = reason
+        self.message = " ".join(message.split())[:_LONGEST_MESSAGE]
+        self.retry_after = retry_after
+        self.causes = causes
+        super().__init__(f"cannot {request}: {status} {self.message or reason}".rstrip())
+
+    @classmethod
+    def from_status(cls, request: str, status: Object) -> "ApiError":
+        """From a Status object, which is a failed reply's body or a watch's ERROR event."""
+        details = status.get("details") or {}
+        return cls(
+            request,
+            status.get("code", HTTPStatus.INTERNAL_SERVER_ERROR),
+            status.get("reason", ""),
+            status.get("message", ""),
+            _seconds(details.get("retryAfterSeconds")),
+            tuple(cause.get("reason", "") for cause in details.get("causes") or ()),
+        )
+
+    @classmethod
+    def from_reply(
+        cls, request: str, status: int, headers: Mapping[str, str], body: bytes
+    ) -> "ApiError":
+        """From any failed reply. Flow control and proxies answer in plain text."""
+        try:
+            parsed = orjson.loads(body)
+        except ValueError:
+            parsed = None
+        if not isinstance(parsed, dict) or parsed.get("kind") != "Status":
+            parsed = {"message": body[:_LONGEST_MESSAGE].decode(errors="replace")}
+        error = cls.from_status(request, parsed | {"code": status})
+        error.retry_after = _seconds(headers.get("Retry-After")) or error.retry_after
+        return error
+
+    @property
+    def not_found(self) -> bool:
+        return self.status == HTTPStatus.NOT_FOUND
+
+    @property
+    def conflict(self) -> bool:
+        return self.status == HTTPStatus.CONFLICT
+
+    @property
+    def forbidden(self) -> bool:
+        return self.status == HTTPStatus.FORBIDDEN
+
+    @property
+    def throttled(self) -> bool:
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS
+
+    @property
+    def transient(self) -> bool:
+        """The same request may well succeed later, with nobody changing anything."""
+        passing = (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
+        return self.status in passing or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+    @property
+    def namespace_terminating(self) -> bool:
+        return "NamespaceTerminating" in self.causes
+
+    @property
+    def expired(self) -> bool:
+        """The server can't serve the resourceVersion that was asked for, so list again."""
+        return self.status == HTTPStatus.GONE or "ResourceVersionTooLarge" in self.causes
+
+
+def _seconds(value: object) -> float | None:
+    text = str(value)
+    return min(float(text), _LONGEST_RETRY_AFTER) if text.isdecimal() else None
