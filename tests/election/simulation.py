@@ -187,7 +187,7 @@ class World:
         # A replica that never saw a deleted Lease can't know of its holder: a documented overlap.
         if not self.deleted:
             faults += ["crash", "restart", "resign"]
-            if all(r.candidate.lease and not r.candidate._resigned for r in self.replicas):
+            if all(r.candidate.lease and not r.candidate.resigned for r in self.replicas):
                 faults += ["delete"] * (chance.random() < 0.3)
         match chance.choice(faults):
             case "outage":

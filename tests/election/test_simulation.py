@@ -26,7 +26,7 @@ class NoDeadline(Candidate):
     """Writes for as long as it believes that the Lease names it."""
 
     def remaining(self):
-        return float(self._named and not self._resigned)
+        return float(self._named and not self.resigned)
 
 
 class DeadlineFromTheReply(Candidate):

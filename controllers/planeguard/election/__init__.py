@@ -1,1 +1,29 @@
-"""Leader election on a Lease."""
+"""Leader election on a Lease, for kopf operators and plain asyncio programs.
+
+The names are imported on first use, so that reading a Lease's record loads no HTTP client, and a
+program without kopf handlers does not load kopf.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from planeguard.election.timing import PROFILES, Timing
+
+__all__ = ["PROFILES", "Elector", "LeadershipLost", "Timing", "gate_kopf", "leading"]
+
+if TYPE_CHECKING:
+    from planeguard.election.elector import Elector
+    from planeguard.election.gate import gate_kopf
+    from planeguard.election.term import LeadershipLost, leading
+else:
+    _MODULES = {
+        "Elector": "elector",
+        "LeadershipLost": "term",
+        "gate_kopf": "gate",
+        "leading": "term",
+    }
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -70,7 +70,7 @@ class Candidate:
         self._unconfirmed: dict[str, Request] = {}  # By renewTime, which tells claims apart.
         self._confirmed: Request | None = None
         self._annotations: dict[str, str | None] = {}
-        self._resigned = False
+        self.resigned = False
 
         self._must_read = True
         self._poll_at = math.inf
@@ -80,7 +80,7 @@ class Candidate:
 
     def remaining(self) -> float:
         """The seconds of write permission that are left."""
-        if self._resigned or not self._named:
+        if self.resigned or not self._named:
             return 0.0
         return max(0.0, self._deadline - self._clock())
 
@@ -95,7 +95,7 @@ class Candidate:
     @property
     def finished(self) -> bool:
         """It has resigned, and the Lease no longer names it."""
-        return self._resigned and not self._must_read and not self._named
+        return self.resigned and not self._must_read and not self._named
 
     @property
     def _named(self) -> bool:
@@ -116,7 +116,7 @@ class Candidate:
 
     def resign(self) -> None:
         """Give up write permission for good, and release the Lease if it is ours."""
-        self._resigned = True
+        self.resigned = True
         self._must_read = bool(self._unconfirmed)  # A claim with no reply may have landed.
         self._not_before = -math.inf
 
@@ -142,7 +142,7 @@ class Candidate:
         if self._must_read or now < self._write_at():
             return Request(None, now, self._view)
         timestamp = micro_time(self._wall_clock())
-        if self._resigned:
+        if self.resigned:
             released = LeaseRecord("", 1, timestamp, timestamp, self.record.transitions)
             return Request(self._write(released), now, self._view)
         claim = Request(self._write(self._claim(timestamp)), now, self._view, {**self._annotations})
@@ -157,7 +157,7 @@ class Candidate:
     def _write_at(self) -> float:
         if self._named:
             last = self._confirmed
-            if self._resigned or last is None or last.annotations != self._annotations:
+            if self.resigned or last is None or last.annotations != self._annotations:
                 return -math.inf
             return last.sent_at + self._timing.retry_period
         if self._exists:

@@ -1,0 +1,188 @@
+"""Carries a candidate's requests to the API server, and the Lease's changes back to it."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+from planeguard.api.resources import LEASES, Object
+from planeguard.api.writes import Ref, Update
+from planeguard.election.candidate import Candidate, Request
+from planeguard.election.timing import Timing
+from planeguard.kube.client import Client
+from planeguard.kube.errors import ApiError, KubeError
+
+logger = logging.getLogger("planeguard.election")
+
+_WATCH_SECONDS = 300
+_UNPROCESSABLE = 422
+
+
+class Campaign:
+    """The I/O of one candidate. It makes no decision about leadership."""
+
+    def __init__(
+        self,
+        candidate: Candidate,
+        client: Client,
+        lease: Ref,
+        timing: Timing,
+        *,
+        publish: Callable[[], None],
+        recovered: Callable[[], None],
+    ) -> None:
+        self._candidate = candidate
+        self._client = client
+        self._lease = lease
+        self._timing = timing
+        self._publish = publish
+        self._recovered = recovered
+        self._news = asyncio.Event()
+        self._reopen_watch = False
+        self._last_success = -math.inf
+        self._complaints: set[int] = set()
+        self.failures = 0
+
+    @property
+    def failing(self) -> bool:
+        return bool(self._complaints)
+
+    def wake(self) -> None:
+        """The candidate was told something, so its next request may be due sooner."""
+        self._publish()
+        self._news.set()
+
+    async def run(self) -> None:
+        """Campaign until the candidate has resigned and released the Lease."""
+        candidate = self._candidate
+        async with asyncio.TaskGroup() as group:
+            watch = group.create_task(self._watch())
+            attempts: set[asyncio.Task[None]] = set()
+            while not candidate.finished:
+                self._news.clear()
+                self._publish()
+                if self._reopen_watch:
+                    self._reopen_watch = False
+                    watch.cancel()
+                    watch = group.create_task(self._watch())
+                if request := candidate.next_request():
+                    attempt = group.create_task(self._attempt(request))
+                    attempts.add(attempt)
+                    attempt.add_done_callback(attempts.discard)
+                # The loop's timers stand still while the machine is suspended; the deadline
+                # doesn't. Waking every interval bounds how late the listeners hear of that.
+                pause = min(candidate.due_in(), candidate.remaining() or math.inf, 1.0)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(max(pause, 0.001)):
+                        await self._news.wait()
+            for task in (watch, *attempts):
+                task.cancel()
+
+    async def _attempt(self, request: Request) -> None:
+        candidate = self._candidate
+        try:
+            lease = await self._send(request)
+        except ApiError as error:
+            if error.conflict or (error.not_found and isinstance(request.write, Update)):
+                candidate.conflicted(request)
+            else:
+                if error.status == _UNPROCESSABLE:
+                    candidate.rejected(request)
+                self._failed(request, error)
+        except KubeError as error:
+            self._failed(request, error)
+        else:
+            self._publish()  # A deadline that passed is a loss, even if this reply ends it.
+            before = candidate.lease
+            candidate.answered(request, lease)
+            if request.write is None and before and before != candidate.lease:
+                self._reopen_watch = True  # It should have told us.
+            self._succeeded(request)
+        self.wake()
+
+    async def _send(self, request: Request) -> Object | None:
+        timeout = self._timing.attempt_timeout
+        if request.write:
+            return await self._client.write(request.write, timeout=timeout)
+        try:
+            lease = self._lease
+            return await self._client.get(LEASES, lease.namespace, lease.name, timeout=timeout)
+        except ApiError as error:
+            if error.not_found:
+                return None
+            raise
+
+    def _failed(self, request: Request, error: KubeError) -> None:
+        self.failures += 1
+        if request.sent_at < self._last_success:
+            return  # A leftover from an outage that is over.
+        cause = error.status if isinstance(error, ApiError) else 0
+        if cause not in self._complaints:
+            self._complaints.add(cause)
+            left = self._candidate.remaining()
+            logger.warning(
+                "Can't %s %s, trying every %gs%s: %s",
+                "write" if request.write else "read",
+                self._lease,
+                self._timing.attempt_interval,
+                f" and leading for {left:.0f}s more" if left else "",
+                error,
+            )
+
+    def _succeeded(self, request: Request) -> None:
+        self._last_success = max(self._last_success, request.sent_at)
+        if self._complaints:
+            self._complaints.clear()
+            logger.info("The API server answers for %s again", self._lease)
+            self._reopen_watch = True
+            self._recovered()
+
+    async def _watch(self) -> None:
+        pause = self._timing.attempt_interval
+        warned = False
+        while True:
+            floor = asyncio.get_running_loop().time() + pause
+            try:
+                await self._list_and_watch()
+                pause = self._timing.attempt_interval
+            except KubeError as error:
+                pause = min(2 * pause, self._timing.retry_period)
+                if isinstance(error, ApiError) and error.forbidden and not self.failing:
+                    level = logging.DEBUG if warned else logging.WARNING
+                    logger.log(
+                        level, "Can't watch %s, so handovers are slow: %s", self._lease, error
+                    )
+                    warned = True
+                else:
+                    logger.debug("The watch of %s broke: %s", self._lease, error)
+                self._candidate.doubt()
+                self.wake()
+            await asyncio.sleep(floor - asyncio.get_running_loop().time())
+
+    async def _list_and_watch(self) -> None:
+        # The selector is also what lets RBAC limit a list and a watch by resourceNames.
+        namespace, selector = self._lease.namespace, f"metadata.name={self._lease.name}"
+        reply = await self._client.request(
+            "GET",
+            LEASES.path(namespace),
+            params={"fieldSelector": selector},
+            timeout=self._timing.attempt_timeout,
+        )
+        listing = reply.json()
+        lease = next(iter(listing["items"] or ()), None)
+        self._watched(lease, lease or listing)
+        async for kind, lease in self._client.watch(
+            LEASES,
+            namespace,
+            field_selector=selector,
+            resource_version=listing["metadata"]["resourceVersion"],
+            timeout=_WATCH_SECONDS,
+        ):
+            if kind != "BOOKMARK":
+                self._watched(None if kind == "DELETED" else lease, lease)
+
+    def _watched(self, lease: Object | None, as_of: Object) -> None:
+        self._publish()
+        self._candidate.watched(lease, as_of["metadata"]["resourceVersion"])
+        self.wake()

@@ -1,0 +1,279 @@
+"""One process's part in the election for one Lease."""
+
+import asyncio
+import logging
+import os
+import re
+import socket
+import sys
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Self
+
+from planeguard.api.resources import LEASES
+from planeguard.api.writes import Ref
+from planeguard.election.campaign import Campaign
+from planeguard.election.candidate import Candidate
+from planeguard.election.record import annotations_of
+from planeguard.election.succession import succession
+from planeguard.election.timing import EXPECTED_OUTAGE, PROFILES, Timing
+from planeguard.kube.client import Client
+from planeguard.kube.connection import Connection, load_connection
+
+logger = logging.getLogger("planeguard.election")
+
+# Enough for three attempts, and well inside a Pod's grace period.
+_RELEASE_TIMEOUT = 3.0
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+
+def _monotonic() -> float:
+    """Unlike time.monotonic on Linux, the boot clock counts the time spent suspended."""
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.monotonic()
+
+
+class Elector:
+    """Campaigns for a Lease from `start` to `stop`, or within `async with`. It runs once.
+
+    Guarantees: `remaining()` is above zero in at most one process at a time. An outage of the
+    API server raises nothing, and a replica that loses the Lease goes on as a standby.
+
+    Assumptions: no two clocks drift apart by more than lease duration - renew deadline within one
+    lease, and only electors (these or client-go's) write the Lease's record.
+
+    Caveats: it is not a fence. A request sent while leading may land afterwards, so give it a
+    precondition. It needs the event loop, so blocking that for the renew deadline loses the Lease.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        namespace: str | None = None,
+        timing: Timing = PROFILES["default"],
+        state_dir: str | os.PathLike[str] | None = None,
+        kubeconfig: str | None = None,
+        context: str | None = None,
+        connection: Connection | None = None,
+    ) -> None:
+        if len(name) > 253 or not re.fullmatch(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", name):
+            raise ValueError(
+                f"{name!r} can't name a Lease: use at most 253 lower-case letters, digits, - and ."
+            )
+        if namespace and (len(namespace) > 63 or not re.fullmatch(_DNS_LABEL, namespace)):
+            raise ValueError(
+                f"{namespace!r} is not a namespace: use at most 63 lower-case letters, digits and -"
+            )
+        self.name = name
+        self.namespace = namespace or ""
+        """When none was given, `start` fills in the Pod's or the kubeconfig context's."""
+        self.timing = timing
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._state_dir = Path(state_dir) if state_dir else None
+        self._kubeconfig = kubeconfig
+        self._context = context
+        self._connection = connection
+
+        self._candidate = self._new_candidate([])
+        self._campaign: Campaign | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._resources = AsyncExitStack()
+        self._listeners: list[Callable[[bool], None]] = []
+        self._recovery_listeners: list[Callable[[], None]] = []
+        self._leading = False
+        self._holder = ""
+        self._changed = asyncio.Event()
+
+    # State.
+
+    def remaining(self) -> float:
+        """The seconds of write permission that are left, 0 on a standby. Check before a write."""
+        return self._candidate.remaining()
+
+    @property
+    def holder(self) -> str:
+        """The identity last seen on the Lease, or an empty string."""
+        return self._candidate.holder
+
+    @property
+    def lease(self) -> Ref:
+        uid = self._candidate.lease.get("metadata", {}).get("uid", "")
+        return Ref(LEASES, self.namespace, self.name, uid)
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        """The annotations last seen on the Lease."""
+        return annotations_of(self._candidate.lease)
+
+    @property
+    def seconds_since_renewal(self) -> float:
+        """On the leader, since it sent one. On a standby, since it saw one."""
+        return self._candidate.since_renewal()
+
+    @property
+    def failed_requests(self) -> int:
+        return self._campaign.failures if self._campaign else 0
+
+    @property
+    def running(self) -> bool:
+        """It is campaigning, whether or not the API server answers."""
+        return self._task is not None and not self._task.done()
+
+    def status(self) -> dict[str, str | bool | float]:
+        """A summary for a health endpoint."""
+        return {
+            "identity": self.identity,
+            "holder": self.holder,
+            "leading": self.remaining() > 0,
+            "secondsSinceRenewal": round(self.seconds_since_renewal, 3),
+        }
+
+    def annotate(self, annotations: Mapping[str, str | None]) -> None:
+        """Write these on the Lease, for later leaders. None removes one. A standby is ignored."""
+        self._candidate.annotate(annotations)
+        if self._campaign:
+            self._campaign.wake()
+
+    # Changes. Listeners run on the event loop and must not block.
+
+    def subscribe(self, listener: Callable[[bool], None]) -> None:
+        """Call the listener with True on every gain of the Lease, and False on every loss."""
+        self._listeners.append(listener)
+
+    def on_recovery(self, listener: Callable[[], None]) -> None:
+        """Call the listener when the API server answers again. Watches may have died silently."""
+        self._recovery_listeners.append(listener)
+
+    async def wait_until_leading(self) -> None:
+        while not self.remaining():
+            if not self.running:
+                raise RuntimeError(f"the elector for {self.lease} is not running")
+            self._changed.clear()
+            await self._changed.wait()
+
+    # Life cycle.
+
+    async def start(self) -> None:
+        """Load the credentials and campaign in the background. It waits for no reply."""
+        if self._task:
+            raise RuntimeError("an Elector runs once: make a new one")
+        connection = self._connection or await load_connection(self._kubeconfig, self._context)
+        self.namespace = self.namespace or connection.namespace
+        self._log_timing()
+        # Its own connections, so that no amount of other work can starve a renewal.
+        client = await self._resources.enter_async_context(Client(connection))
+        dead = self._resources.enter_context(succession(self._state_dir, self.name, self.identity))
+        self._candidate = self._new_candidate(dead)
+        self._campaign = Campaign(
+            self._candidate,
+            client,
+            self.lease,
+            self.timing,
+            publish=self._publish,
+            recovered=self._recovered,
+        )
+        self._task = asyncio.create_task(self._campaign.run(), name=f"election for {self.lease}")
+        self._task.add_done_callback(self._ended)
+
+    async def stop(self) -> None:
+        """Give up write permission and release the Lease. Finish your writes first."""
+        if not (self._task and self._campaign):
+            return
+        held = self.holder == self.identity
+        self._candidate.resign()
+        self._campaign.wake()
+        try:
+            await asyncio.wait([self._task], timeout=_RELEASE_TIMEOUT)
+        finally:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+            await self._resources.aclose()
+        if held and self._candidate.finished:
+            logger.info("Released %s", self.lease)
+        elif held:
+            logger.warning("Could not release %s, so the standbys will wait it out", self.lease)
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    def _new_candidate(self, known_dead: list[str]) -> Candidate:
+        return Candidate(
+            Ref(LEASES, self.namespace, self.name),
+            self.identity,
+            self.timing,
+            clock=_monotonic,
+            wall_clock=lambda: time.time(),
+            known_dead=known_dead,
+        )
+
+    def _log_timing(self) -> None:
+        timing = self.timing
+        logger.info(
+            "Campaigning for %s as %s. Timings of %gs/%gs/%gs tolerate an API outage of %gs",
+            self.lease,
+            self.identity,
+            timing.lease_duration,
+            timing.renew_deadline,
+            timing.retry_period,
+            timing.tolerated_outage,
+        )
+        if timing.tolerated_outage < EXPECTED_OUTAGE:
+            logger.warning(
+                "An API outage of over %gs can cost the Lease, and an upgrade can cause one of "
+                "%gs. Raise the renew deadline or lower the retry period",
+                timing.tolerated_outage,
+                EXPECTED_OUTAGE,
+            )
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        """However the campaign ended, nobody renews any more or would announce the deadline."""
+        if not task.cancelled() and (error := task.exception()):
+            logger.error("The election for %s failed", self.lease, exc_info=error)
+        if not self._candidate.finished:
+            self._candidate.resign()
+        self._publish()
+        self._changed.set()
+
+    def _publish(self) -> None:
+        leading = self.remaining() > 0
+        if leading != self._leading:
+            self._leading = leading
+            if leading:
+                logger.info("%s became leader", self.identity)
+            else:
+                level = logging.INFO if self._candidate.resigned else logging.WARNING
+                logger.log(level, "%s stopped leading: %s", self.identity, self._cause_of_loss())
+            self._changed.set()
+            for listener in self._listeners:
+                _call(listener, leading)
+        if self.holder != self._holder:
+            self._holder = self.holder
+            if self._holder not in ("", self.identity):
+                logger.info("%s is held by %r", self.lease, self._holder)
+
+    def _cause_of_loss(self) -> str:
+        if self._candidate.resigned:
+            return "it is shutting down"
+        if self.holder == self.identity:
+            return f"no renewal succeeded for {self.seconds_since_renewal:.0f}s"
+        return "the Lease has another holder" if self.holder else "the Lease was deleted or cleared"
+
+    def _recovered(self) -> None:
+        for listener in self._recovery_listeners:
+            _call(listener)
+
+
+def _call(listener: Callable[..., None], *arguments: object) -> None:
+    try:
+        listener(*arguments)
+    except Exception:
+        logger.exception("A listener of the election failed")

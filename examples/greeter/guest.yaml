@@ -1,0 +1,4 @@
+apiVersion: example.planeguard.dev/v1
+kind: Guest
+metadata:
+  name: ada

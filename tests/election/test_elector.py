@@ -1,0 +1,243 @@
+"""The elector and `leading`, in this process, against a real API server."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from contextlib import AsyncExitStack
+
+import pytest
+
+from planeguard.api.resources import LEASES, Resource
+from planeguard.election import Elector, LeadershipLost, Timing, leading
+from planeguard.election.record import LeaseRecord, annotations_of
+from planeguard.sandbox.faults import Answer, BlackHole, Delay, LoseReply, Stall
+
+NAME = "contested"
+# Nothing expires or is polled within a test, so whatever happens was caused by the test.
+PATIENT = Timing(900, 600, 300)
+BRISK = Timing(900, 600, 0.3)
+RBAC = "rbac.authorization.k8s.io"
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+@pytest.fixture
+async def start(sandbox, namespace):
+    """Starts electors, and records in `.heard` what each one's listeners were told."""
+    async with AsyncExitStack() as stack:
+
+        async def start(timing=PATIENT, **connection):
+            kubeconfig = sandbox.kubeconfig_for(namespace=namespace, **connection)
+            elector = Elector(NAME, timing=timing, kubeconfig=str(kubeconfig))
+            elector.heard = []
+            elector.subscribe(elector.heard.append)
+            elector.on_recovery(lambda: elector.heard.append("recovered"))
+            await stack.enter_async_context(elector)
+            await until(lambda: elector.holder)
+            return elector
+
+        yield start
+
+
+@pytest.fixture
+def record(api, namespace):
+    return lambda: LeaseRecord.of(api.get(LEASES, namespace, NAME))
+
+
+async def test_an_election_needs_only_the_documented_role(sandbox, api, namespace, start, caplog):
+    leases = {"apiGroups": [LEASES.group], "resources": ["leases"]}
+    rules = [
+        leases | {"verbs": ["get", "list", "watch", "update"], "resourceNames": [NAME]},
+        leases | {"verbs": ["create"]},
+    ]
+    metadata = {"namespace": namespace, "name": "elector"}
+    api.create(Resource(RBAC, "v1", "roles", "Role"), {"metadata": metadata, "rules": rules})
+    binding = {
+        "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": "elector"},
+        "subjects": [{"kind": "ServiceAccount", **metadata}],
+    }
+    api.create(Resource(RBAC, "v1", "rolebindings", "RoleBinding"), binding)
+    token = sandbox.service_account_token(namespace, "elector")
+    account = sandbox.api_for(token=token)
+    await until(lambda: account.request("GET", LEASES.path(namespace, NAME)).status == 404)
+
+    first, second = await start(token=token), await start(token=token)
+    await first.stop()
+    await until(second.remaining)
+    assert (first.heard, second.heard) == ([True, False], [True])
+    assert not [entry for entry in caplog.records if entry.levelname == "WARNING"]
+
+
+async def test_missing_permissions_are_named_once(sandbox, namespace, caplog):
+    token = sandbox.service_account_token(namespace, "nobody")
+    kubeconfig = str(sandbox.kubeconfig_for(token=token, namespace=namespace))
+    async with Elector(NAME, timing=BRISK, kubeconfig=kubeconfig) as elector:
+        await until(lambda: elector.failed_requests >= 4)
+    assert sum('cannot get resource "leases"' in message for message in caplog.messages) == 1
+
+
+async def test_annotations_reach_the_standby_and_outlive_the_leader(api, namespace, start):
+    first, second = await start(), await start()
+    second.annotate({"example.com/from": "standby"})
+    first.annotate({"example.com/mode": "replace"})
+    await until(lambda: second.annotations)
+    await first.stop()
+    await until(second.remaining)
+    await second.stop()
+    assert annotations_of(api.get(LEASES, namespace, NAME)) == {"example.com/mode": "replace"}
+
+
+async def test_an_invalid_annotation_does_not_stop_the_renewals(start, record):
+    elector = await start(BRISK)
+    elector.annotate({"not a key!": "x"})
+    await until(lambda: elector.failed_requests)
+    before = record()
+    await until(lambda: record() != before)
+    assert False not in elector.heard
+
+
+async def test_a_renewal_whose_reply_is_lost_costs_nothing(start, proxy):
+    proxy.inject(Stall(), verb="watch")
+    elector = await start(BRISK, server=proxy.url)
+    proxy.inject(LoseReply(hang=True), times=1, verb="update")
+    await until(lambda: proxy.requests(status=409))
+    since = time.monotonic()
+    await until(lambda: proxy.requests(since=since, verb="update", status=200))
+    assert False not in elector.heard
+
+
+async def test_the_watch_confirms_renewals_when_every_reply_is_too_late(start, proxy):
+    elector = await start(Timing(5, 4, 0.3), server=proxy.url)
+    proxy.inject(Delay(60, reply=True), verb="update")
+    await asyncio.sleep(5)
+    assert elector.remaining()
+    assert False not in elector.heard
+    proxy.heal()
+
+
+async def test_attempts_do_not_wait_for_each_other(start, proxy):
+    await start(BRISK, server=proxy.url)
+    proxy.inject(BlackHole(), verb="update")
+    await until(lambda: len(proxy.requests(fault=BlackHole(), finished=None)) >= 3)
+    proxy.heal()
+
+
+async def test_attempts_ignore_retry_after(start, proxy):
+    await start(BRISK, server=proxy.url)
+    with proxy.inject(Answer(429, retry_after=60), verb="update") as rule:
+        await until(lambda: rule.hits >= 3)
+
+
+async def test_an_outage_between_two_renewals_is_noticed_and_reported_once(start, proxy):
+    elector = await start(server=proxy.url)
+    await until(proxy.watches)
+    proxy.stop()
+    await until(lambda: elector.failed_requests)
+    proxy.heal()
+    await until(lambda: "recovered" in elector.heard and proxy.watches())
+    assert elector.heard == [True, "recovered"]
+
+
+async def test_a_standby_with_a_silent_watch_polls_and_reopens_it(start, proxy):
+    await start(BRISK)
+    await start(BRISK, server=proxy.url)
+    await until(proxy.stall_watches)
+    await until(proxy.watches)
+    assert not proxy.requests(is_write=True)
+
+
+async def test_a_late_renewal_does_not_bring_a_deleted_lease_back(api, namespace, start, proxy):
+    """The API server creates a Lease on update, unless the body has a UID."""
+    elector = await start(Timing(900, 2, 0.3), server=proxy.url)
+    await until(proxy.watches)
+    proxy.inject(BlackHole(), verb="list")
+    with proxy.inject(Answer(500), verb="update"):
+        await until(proxy.stall_watches)
+        await until(lambda: not elector.remaining())
+        api.delete(LEASES, namespace, NAME)
+    await until(lambda: not elector.holder)
+    assert api.find(LEASES, namespace, NAME) is None
+
+
+async def test_stopping_during_an_outage_gives_up_and_says_so(start, proxy, record, caplog):
+    elector = await start(server=proxy.url)
+    proxy.partition()
+    await elector.stop()
+    assert (elector.remaining(), record().holder) == (0, elector.identity)
+    assert "Could not release" in caplog.text
+
+
+async def test_a_failing_listener_harms_neither_the_election_nor_other_listeners(start):
+    first, second = await start(), await start()
+    second.subscribe(lambda leads: 1 / 0)
+    second.subscribe(second.heard.append)
+    await first.stop()
+    await until(lambda: second.heard == [True, True])
+    assert second.running
+
+
+@pytest.fixture
+def elector(sandbox, namespace):
+    return Elector(NAME, namespace=namespace, timing=PATIENT, kubeconfig=str(sandbox.kubeconfig))
+
+
+async def test_a_block_runs_only_after_the_leader_has_gone_and_then_releases(
+    start, elector, record
+):
+    first = await start()
+
+    async def work():
+        async with leading(elector):
+            return first.remaining(), record().holder
+
+    task = asyncio.create_task(work())
+    await until(lambda: elector.holder)
+    await first.stop()
+    assert await task == (0, elector.identity)
+    assert record().holder == ""
+
+
+async def test_losing_the_lease_cancels_the_block(api, namespace, elector, record):
+    async def work():
+        async with leading(elector):
+            api.patch(LEASES, namespace, NAME, {"spec": {"holderIdentity": "usurper"}})
+            await asyncio.sleep(30)
+
+    with pytest.raises(LeadershipLost):
+        await work()
+    assert record().holder == "usurper"
+
+
+async def test_a_blocks_own_timeout_is_not_mistaken_for_a_loss(elector, record):
+    with pytest.raises(TimeoutError):
+        async with leading(elector):
+            raise TimeoutError
+    assert record().holder == ""
+    with pytest.raises(RuntimeError, match="runs once"):
+        await elector.start()
+
+
+@pytest.mark.parametrize(
+    "options", [{"name": ""}, {"name": "a,b=c"}, {"name": "../x"}, {"name": "a", "namespace": "A"}]
+)
+def test_a_name_that_the_api_would_refuse_is_refused_at_once(options):
+    with pytest.raises(ValueError, match="lower-case letters"):
+        Elector(**options)
+
+
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("import planeguard.election.record, planeguard.election.candidate", "aiohttp"),
+        ("from planeguard.election import Elector, leading", "kopf"),
+    ],
+)
+def test_imports_load_only_what_they_need(statement, unwanted):
+    check = f"import sys; {statement}; assert {unwanted!r} not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], check=True)

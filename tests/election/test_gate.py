@@ -1,0 +1,70 @@
+"""The example operator, as its docstring runs it, with two replicas."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import urllib3
+
+from planeguard.api.resources import LEASES, Resource
+from planeguard.election.record import LeaseRecord
+from planeguard.sandbox import free_port, wait_for
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "greeter"
+GUESTS = Resource("example.planeguard.dev", "v1", "guests", "Guest")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _crd(sandbox):
+    sandbox.kubectl("apply", "-f", EXAMPLE / "crd.yaml")
+    sandbox.kubectl("wait", "--for=condition=Established", "-f", EXAMPLE / "crd.yaml")
+
+
+@pytest.fixture
+def greeter(sandbox, namespace):
+    def start(user, *flags, until, **env):
+        env = {"KUBECONFIG": str(sandbox.kubeconfig_for(user, namespace=namespace))} | env
+        command = [sys.executable, "-m", "kopf", "run", "--all-namespaces", *flags]
+        process = sandbox.spawn(user, [*command, EXAMPLE / "greeter.py"], env)
+        process.wait_for_log(until)
+        return process
+
+    return start
+
+
+def test_the_standby_writes_nothing_and_finishes_the_leaders_work(sandbox, api, namespace, greeter):
+    def greeted(name):
+        return api.get(GUESTS, namespace, name).get("status", {}).get("greet")
+
+    health = f"http://127.0.0.1:{free_port()}/healthz"
+    leader = greeter("replica-1", f"--liveness={health}", until="became leader")
+    standby = greeter("replica-2", until="is held by")
+    holder = LeaseRecord.of(api.get(LEASES, namespace, "greeter")).holder
+    sandbox.kubectl("apply", "-n", namespace, "-f", EXAMPLE / "guest.yaml")
+    api.create(GUESTS, {"metadata": {"namespace": namespace, "name": "grace"}})
+    assert wait_for(lambda: greeted("ada") and greeted("grace")) == {"by": holder}
+    api.delete(GUESTS, namespace, "grace")
+    wait_for(lambda: not api.find(GUESTS, namespace, "grace"))
+    assert "Goodbye, grace" in leader.log
+    assert urllib3.request("GET", health).json()["leader-election"]["leading"] is True
+    assert api.get(GUESTS, namespace, "ada")["metadata"]["finalizers"]
+    assert sandbox.audit.writes(user="replica-1", resource="guests")
+    assert sandbox.audit.writes(user="replica-2") == []
+
+    assert leader.stop() == 0
+    api.delete(GUESTS, namespace, "ada")
+    wait_for(lambda: not api.find(GUESTS, namespace, "ada"))
+    assert "Goodbye, ada" in standby.log
+    assert "Hello" not in standby.log
+
+
+def test_a_loss_ends_the_leader_and_a_standby_stops_cleanly(api, namespace, greeter):
+    leader = greeter("replica-3", until="became leader")
+    api.patch(LEASES, namespace, "greeter", {"spec": {"holderIdentity": "usurper"}})
+    assert leader.wait() == 1
+    assert "no longer holds" in leader.log
+
+    standby = greeter("replica-4", until="is held by")
+    assert standby.stop() == 0
+    assert "Traceback" not in standby.log
+    assert LeaseRecord.of(api.get(LEASES, namespace, "greeter")).holder == "usurper"
