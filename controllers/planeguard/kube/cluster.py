@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from prometheus_client import CollectorRegistry
@@ -20,7 +20,7 @@ from planeguard.kube.watches import Watches
 log = logging.getLogger(__name__)
 
 K = TypeVar("K", bound=Hashable)
-Job = Callable[[], Awaitable[None]]
+Job = Callable[[], Coroutine[Any, Any, None]]
 
 # Writes in flight and then Events each get this long, so that a handover stays under a second.
 _DRAIN_TIMEOUT = 0.25
@@ -50,6 +50,7 @@ class Cluster:
         )
         self._queue_metrics = QueueMetrics(metrics)
         self._queues: list[tuple[WorkQueue[Any], Sequence[Cache[Any]]]] = []
+        self._loops: list[Job] = [self.events.run, self._reconnect]
         self._jobs: dict[str, Job] = {}
         self._running_jobs: dict[str, asyncio.Task[None]] = {}
         self._recovered = asyncio.Event()
@@ -68,6 +69,7 @@ class Cluster:
         """A queue that runs while this replica leads, once each cache has a complete list."""
         queue = WorkQueue(name, reconcile, keys, workers, self._queue_metrics)
         self._queues.append((queue, caches))
+        self._loops.append(queue.run)
         for cache in caches:
             cache.on_synced.append(self._update)
         return queue
@@ -75,6 +77,10 @@ class Cluster:
     def while_leading(self, name: str, job: Job) -> None:
         """Start `job` on gaining the lease, restart it if it fails, and cancel it on a loss."""
         self._jobs[name] = job
+
+    def always(self, job: Job) -> None:
+        """Run `job` on every replica. It must not write."""
+        self._loops.append(job)
 
     def recovered(self) -> None:
         """The API server is back: reopen every watch and end every back-off."""
@@ -84,8 +90,7 @@ class Cluster:
         """Work until `stop` is set. When this returns, no write is in flight or will start."""
         async with asyncio.TaskGroup() as tasks:
             self._tasks = tasks
-            loops = [self.events.run(), self._reconnect(), *(q.run() for q, _ in self._queues)]
-            running = [tasks.create_task(loop) for loop in loops]
+            running = [tasks.create_task(loop()) for loop in self._loops]
             self.leadership.subscribe(self._on_leadership)
             self._on_leadership(self.leadership.remaining() > 0)
 

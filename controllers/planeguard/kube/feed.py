@@ -39,6 +39,7 @@ class Feed:
         label_selector: str = "",
         field_selector: str = "",
         optional: bool = False,
+        after: Cache[Any] | None = None,
         on_recovery: Callable[[], None] = lambda: None,
     ) -> None:
         self.resource = resource
@@ -56,6 +57,11 @@ class Feed:
         self._opened = False
         self._went_silent = False
         self._hurry = asyncio.Event()
+        self._may_list = asyncio.Event()
+        if after is None:
+            self._may_list.set()
+        else:
+            after.on_synced.append(self._may_list.set)
 
     @property
     def staleness(self) -> float:
@@ -80,6 +86,7 @@ class Feed:
 
     async def list(self) -> str:
         """Fill the cache from a complete list, and give its resourceVersion."""
+        await self._may_list.wait()
         while True:
             self.cache.begin_list()
             try:

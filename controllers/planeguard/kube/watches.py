@@ -50,8 +50,13 @@ class Watches:
         label_selector: str = "",
         field_selector: str = "",
         optional: bool = False,
+        after: Cache[Any] | None = None,
     ) -> Cache[T]:
-        """Watch a resource in all namespaces. An optional one is empty while its CRD is missing."""
+        """Watch a resource in all namespaces.
+
+        An optional one is empty while its CRD is missing. `after` names a cache that `trim` reads,
+        and so must be filled first.
+        """
         cache = Cache(trim, on_change, index)
         feed = self.feeds[resource] = Feed(
             self._client,
@@ -60,6 +65,7 @@ class Watches:
             label_selector=label_selector,
             field_selector=field_selector,
             optional=optional,
+            after=after,
             on_recovery=self._on_recovery,
         )
         self._staleness.labels(resource).set_function(lambda: feed.staleness)

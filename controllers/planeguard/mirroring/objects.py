@@ -1,0 +1,250 @@
+"""Services, Endpoints and EndpointSlices, trimmed to what mirroring needs."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from types import MappingProxyType
+from typing import NamedTuple
+
+import orjson
+
+from planeguard.api import names
+from planeguard.api.resources import ENDPOINT_SLICES, ENDPOINTS, Object
+from planeguard.api.writes import Ref
+
+BUILT_IN_MANAGER = "kube-controller-manager"
+
+Strings = Mapping[str, str]
+_NONE: Strings = MappingProxyType({})
+_NOT_MIRRORED = (
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "endpoints.kubernetes.io/last-change-trigger-time",
+)
+_MIRRORED_FIELDS = frozenset(("addresses", "conditions", "hostname", "nodeName", "targetRef"))
+
+
+class Service(Enum):
+    WITH_SELECTOR = auto()
+    WITHOUT_SELECTOR = auto()
+    CANARY = auto()
+
+    @classmethod
+    def of(cls, body: Object) -> "Service":
+        if body["spec"].get("selector"):
+            return cls.WITH_SELECTOR
+        is_canary = names.CANARY_LABEL in body["metadata"].get("labels", _NONE)
+        return cls.CANARY if is_canary else cls.WITHOUT_SELECTOR
+
+
+class Port(NamedTuple):
+    name: str
+    port: int
+    protocol: str
+    app_protocol: str
+
+    @classmethod
+    def of(cls, body: Object) -> "Port":
+        get = body.get
+        return cls(get("name", ""), get("port", 0), get("protocol", "TCP"), get("appProtocol", ""))
+
+    def body(self) -> Object:
+        body = {"name": self.name, "port": self.port, "protocol": self.protocol}
+        return body | {"appProtocol": self.app_protocol} if self.app_protocol else body
+
+
+class Bucket(NamedTuple):
+    """What all the endpoints of one slice share."""
+
+    family: str
+    ports: tuple[Port, ...]
+    """Sorted."""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A targetRef. As upstream, a new resourceVersion alone is no reason to write."""
+
+    fields: tuple[tuple[str, str], ...]
+    resource_version: str = field(compare=False)
+
+    @classmethod
+    def of(cls, body: Object) -> "Target":
+        fields = sorted(item for item in body.items() if item[0] != "resourceVersion")
+        return cls(tuple(fields), body.get("resourceVersion", ""))
+
+    def body(self) -> Object:
+        version = {"resourceVersion": self.resource_version} if self.resource_version else {}
+        return dict(self.fields) | version
+
+
+Identity = str | tuple[str, str, str, str]
+
+
+class Endpoint(NamedTuple):
+    ip: str
+    ready: bool
+    hostname: str = ""
+    node: str = ""
+    target: Target | None = None
+    edited: bool = False
+    """It has fields that mirroring never sets, so it equals no desired endpoint."""
+
+    @classmethod
+    def of(cls, body: Object) -> "Endpoint":
+        addresses, conditions, target = body["addresses"], body["conditions"], body.get("targetRef")
+        plain = len(addresses) == len(conditions) == 1 and "ready" in conditions
+        return cls(
+            addresses[0],
+            conditions.get("ready", True),
+            body.get("hostname", ""),
+            body.get("nodeName", ""),
+            None if target is None else Target.of(target),
+            not (plain and _MIRRORED_FIELDS.issuperset(body)),
+        )
+
+    @property
+    def identity(self) -> Identity:
+        """Upstream's rule for when two endpoints of a slice are the same one."""
+        if self.target is None and not self.hostname:
+            return self.ip
+        target = dict(self.target.fields) if self.target else _NONE
+        return self.ip, self.hostname, target.get("namespace", ""), target.get("name", "")
+
+    def body(self) -> Object:
+        body: Object = {"addresses": [self.ip], "conditions": {"ready": self.ready}}
+        if self.hostname:
+            body["hostname"] = self.hostname
+        if self.node:
+            body["nodeName"] = self.node
+        if self.target is not None:
+            body["targetRef"] = self.target.body()
+        return body
+
+
+class Owner(NamedTuple):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+    blocks_deletion: bool = False
+
+    @classmethod
+    def of(cls, body: Object) -> "Owner":
+        return cls(
+            sys.intern(body["apiVersion"]),
+            sys.intern(body["kind"]),
+            body["name"],
+            body["uid"],
+            body.get("controller", False),
+            body.get("blockOwnerDeletion", False),
+        )
+
+    def body(self) -> Object:
+        body = {"apiVersion": self.api_version, "kind": self.kind, "name": self.name}
+        flags = {"controller": self.controller, "blockOwnerDeletion": self.blocks_deletion}
+        return body | {"uid": self.uid} | {name: True for name, value in flags.items() if value}
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoints:
+    namespace: str
+    name: str
+    uid: str
+    version: str
+    labels: Strings
+    annotations: Strings
+    """Without the two that are never mirrored."""
+    size: int
+    """Its addresses, ready or not, in all subsets."""
+    subsets: bytes | None
+    """As JSON, which takes a fraction of the memory. None in a summary."""
+    deleting: bool = False
+
+    @classmethod
+    def of(cls, body: Object, *, summary: bool = False) -> "Endpoints":
+        """A summary keeps only what the over-capacity label depends on."""
+        meta, subsets = body["metadata"], body.get("subsets") or ()
+        labels, annotations = meta.get("labels", _NONE), meta.get("annotations", _NONE)
+        if summary:
+            labels = _only(labels, names.OVER_CAPACITY)
+            annotations = _only(annotations, names.OVER_CAPACITY)
+        return cls(
+            sys.intern(meta["namespace"]),
+            meta["name"],
+            meta["uid"],
+            meta["resourceVersion"],
+            labels,
+            {k: v for k, v in annotations.items() if k not in _NOT_MIRRORED} or _NONE,
+            sum(len(s.get("addresses", ())) + len(s.get("notReadyAddresses", ())) for s in subsets),
+            # The copy frees the spare room that orjson leaves in its result.
+            None if summary else bytes(memoryview(orjson.dumps(subsets))),
+            "deletionTimestamp" in meta,
+        )
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(ENDPOINTS, self.namespace, self.name, self.uid)
+
+    @property
+    def as_owner(self) -> Owner:
+        return Owner("v1", ENDPOINTS.kind, self.name, self.uid, True, True)
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    namespace: str
+    name: str
+    uid: str
+    version: str
+    labels: Strings
+    annotations: Strings
+    owners: tuple[Owner, ...]
+    bucket: Bucket
+    endpoints: tuple[Endpoint, ...]
+    finalizers: tuple[str, ...] = ()
+    deleting: bool = False
+    built_in_wrote_at: str = ""
+    """From managedFields. It outlives our writes, and moves only when the built-in writes."""
+
+    @classmethod
+    def of(cls, body: Object) -> "Slice":
+        meta = body["metadata"]
+        ports = tuple(sorted(map(Port.of, body.get("ports") or ())))
+        written = (
+            entry.get("time", "")
+            for entry in meta.get("managedFields", ())
+            if entry.get("manager") == BUILT_IN_MANAGER
+        )
+        return cls(
+            sys.intern(meta["namespace"]),
+            meta["name"],
+            meta["uid"],
+            meta["resourceVersion"],
+            meta.get("labels", _NONE),
+            meta.get("annotations", _NONE),
+            tuple(map(Owner.of, meta.get("ownerReferences", ()))),
+            Bucket(sys.intern(body["addressType"]), ports),
+            tuple(map(Endpoint.of, body.get("endpoints") or ())),
+            tuple(meta.get("finalizers", ())),
+            "deletionTimestamp" in meta,
+            max(written, default=""),
+        )
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(ENDPOINT_SLICES, self.namespace, self.name, self.uid)
+
+    @property
+    def service(self) -> tuple[str, str]:
+        """The namespace and name of its Service."""
+        return self.namespace, self.labels.get(names.SERVICE_NAME_LABEL, "")
+
+    @property
+    def is_spill(self) -> bool:
+        return self.labels.get(names.MANAGED_BY_LABEL) == names.MANAGED_BY_SPILL
+
+
+def _only(strings: Strings, key: str) -> Strings:
+    return {key: strings[key]} if key in strings else _NONE

@@ -1,0 +1,67 @@
+"""Shares endpoints out among slices, moving and rewriting as little as it can."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from planeguard.mirroring.desired import Buckets, Members
+from planeguard.mirroring.objects import Bucket, Slice
+
+
+@dataclass(eq=False, slots=True)
+class Draft:
+    """A slice as it should be. With no members it should not exist."""
+
+    bucket: Bucket
+    members: Members
+    spill: bool
+    current: Slice | None = None
+
+    @property
+    def changes_endpoints(self) -> bool:
+        if self.current is None or len(self.current.endpoints) != len(self.members):
+            return True
+        return set(self.current.endpoints) != set(self.members.values())
+
+
+def pack(
+    wanted: Buckets, slices: Iterable[Slice], size: int, *, spill: bool, single: bool = False
+) -> list[Draft]:
+    """A draft for each slice that exists, and for each that is needed.
+
+    An endpoint stays in the slice that it is in. With `single`, each bucket is gathered in one
+    slice instead, as the built-in has it.
+    """
+    existing: dict[Bucket, list[Slice]] = defaultdict(list)
+    # The fullest first, so that of two duplicates the smaller goes.
+    for current in sorted(slices, key=lambda s: (-len(s.endpoints), s.name)):
+        existing[current.bucket].append(current)
+    drafts: list[Draft] = []
+    for bucket in sorted(wanted.keys() | existing.keys()):
+        kept = existing[bucket][:1] if single else existing[bucket]
+        drafts += _pack_bucket(bucket, wanted.get(bucket, {}), kept, size, spill)
+        drafts += (Draft(bucket, {}, spill, extra) for extra in existing[bucket][len(kept) :])
+    return drafts
+
+
+def _pack_bucket(
+    bucket: Bucket, wanted: Members, slices: list[Slice], size: int, spill: bool
+) -> Iterator[Draft]:
+    homeless = dict(wanted)
+    drafts = []
+    for current in slices:
+        members: Members = {}
+        for endpoint in current.endpoints:
+            if len(members) < size and (identity := endpoint.identity) in homeless:
+                members[identity] = homeless.pop(identity)
+        drafts.append(Draft(bucket, members, spill, current))
+
+    arrivals = iter(homeless.items())
+    if homeless:
+        # A slice that must be written anyway takes newcomers at no extra cost.
+        for draft in sorted(drafts, key=lambda draft: not draft.changes_endpoints):
+            draft.members.update(islice(arrivals, size - len(draft.members)))
+    yield from drafts
+    while members := dict(islice(arrivals, size)):
+        yield Draft(bucket, members, spill)
