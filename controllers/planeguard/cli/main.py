@@ -12,6 +12,7 @@ import typer
 from planeguard import __version__
 from planeguard.cli.demo import demo
 from planeguard.cli.errors import CommandError
+from planeguard.cli.run import run
 from planeguard.cli.text import printable
 
 app = typer.Typer(
@@ -22,6 +23,7 @@ app = typer.Typer(
 )
 
 # One line for each command, in the order of `--help`: app.command()(status)
+app.command()(run)
 app.command()(demo)
 
 

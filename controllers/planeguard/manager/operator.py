@@ -1,0 +1,80 @@
+"""Builds the operator from its settings, runs it, and stops it in the right order."""
+
+import asyncio
+import logging
+import signal
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Info, ProcessCollector
+
+from planeguard import __version__
+from planeguard.kube.client import Client
+from planeguard.kube.cluster import Cluster
+from planeguard.kube.connection import load_connection
+from planeguard.manager import mirroring
+from planeguard.manager.election import election_for
+from planeguard.manager.server import serve
+from planeguard.manager.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+async def operate(settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT."""
+    connection = await load_connection(settings.kubeconfig, settings.context)
+    namespace = settings.namespace or connection.namespace
+    metrics = _process_metrics()
+    election = election_for(settings, namespace, connection, metrics)
+
+    async with Client(connection) as client:
+        cluster = Cluster(
+            client, election, instance=election.identity, metrics=metrics, dry_run=settings.dry_run
+        )
+        election.attach(cluster)
+        if "mirroring" in settings.controllers:
+            mirroring.setup(cluster, settings, election)
+
+        async with serve(settings, metrics, cluster.watches.problems):
+            log.info(
+                "planeguard %s runs %s on %s, from the namespace %s%s",
+                __version__,
+                " and ".join(sorted(settings.controllers)),
+                connection.server,
+                namespace,
+                ", as a dry run" if settings.dry_run else "",
+            )
+            await _run_until_signal(cluster)
+    log.info("Stopped")
+
+
+async def _run_until_signal(cluster: Cluster) -> None:
+    stop = asyncio.Event()
+
+    def handle_signals() -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    async def work() -> None:
+        try:
+            await cluster.run(stop)
+        finally:
+            # Only now that the writers have stopped may kopf's cleanup release the Lease.
+            cluster.watches.stop()
+
+    handle_signals()
+    working = asyncio.create_task(work())
+    try:
+        await cluster.watches.run(on_started=handle_signals)
+    finally:
+        stop.set()
+        await working
+
+
+def _process_metrics() -> CollectorRegistry:
+    prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+    metrics = CollectorRegistry()
+    ProcessCollector(registry=metrics)
+    Info("planeguard_build", "The version that runs.", registry=metrics).info(
+        {"version": __version__}
+    )
+    return metrics
