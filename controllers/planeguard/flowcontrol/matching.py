@@ -149,6 +149,12 @@ def subject_matches(subject: Object, user: User) -> bool:
     return False
 
 
+def describe_subject(subject: Object) -> str:
+    if account := subject.get("serviceAccount"):
+        return f"ServiceAccount {account['namespace']}/{account['name']}"
+    return f"{subject['kind']} {subject[subject['kind'].lower()]['name']}"
+
+
 def _service_account(user_name: str) -> tuple[str, str] | None:
     if not user_name.startswith(_SERVICE_ACCOUNT_PREFIX):
         return None
@@ -194,7 +200,8 @@ def _nearest_objection(policies: Iterable[Object], request: Request) -> str:
     rules = [rule for policy in policies for rule in _rules_of_kind(policy, request)]
     if not rules:
         return f"it has no {'resource' if request.resource else 'non-resource'} rule for this user"
-    return "; ".join(min((list(_objections(rule, request)) for rule in rules), key=len))
+    nearest = min((list(_objections(rule, request)) for rule in rules), key=len)
+    return "; ".join(nearest)
 
 
 def _distinguisher(schema: Object, user: User, request: Request) -> str:

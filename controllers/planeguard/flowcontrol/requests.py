@@ -22,6 +22,7 @@ _VERBS_IN_PATH = ("watch", "proxy")
 _NAMESPACE_SUBRESOURCES = ("status", "finalize")
 _STREAMING_SUBRESOURCES = ("attach", "exec", "proxy", "log", "portforward")
 _ORIGIN = re.compile(r"https?://[^/?#]*", re.IGNORECASE)
+_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 _NAME_SELECTOR = re.compile(r"(?:^|,)metadata\.name==?([^,/%]+)(?:,|$)")
 
 
@@ -50,6 +51,11 @@ class Request:
             return self.path.startswith("/debug/pprof/")
         streams = self.verb == "proxy" or self.subresource in _STREAMING_SUBRESOURCES
         return streams and self.verb != "watch"
+
+    @property
+    def limit(self) -> int:
+        """The page size of a list. Zero or less means everything."""
+        return int(self.query.get("limit", 0))
 
     def flag(self, parameter: str) -> bool:
         """A boolean query parameter. The server reads all but `false` and `0` as true."""
@@ -102,6 +108,8 @@ def parse_request(method: str, target: str) -> Request:
         verb = "deletecollection"
     elif verb == "get" and not name:
         verb = "watch" if Request(verb, query=query).flag("watch") else "list"
+        if not _INTEGER.fullmatch(query.get("limit", "0")):
+            raise ValueError(f"limit={query['limit']} is not a whole number")
         if selected := _NAME_SELECTOR.search(query.get("fieldSelector", "")):
             name = selected[1]
     return Request(verb, path, group, resource, subresource, namespace, name, query)

@@ -1,0 +1,220 @@
+"""The estimator against its oracle: what a real API server logs for each request at -v=3."""
+
+import itertools
+import re
+from contextlib import ExitStack
+from dataclasses import replace
+
+import durationpy
+import pytest
+
+from planeguard.api.resources import FLOW_SCHEMAS, PRIORITY_LEVELS, Resource
+from planeguard.flowcontrol import readings
+from planeguard.flowcontrol.costinputs import Inputs, read_inputs
+from planeguard.flowcontrol.costs import alternatives, estimate
+from planeguard.flowcontrol.matching import name_of
+from planeguard.flowcontrol.requests import parse_request
+from planeguard.flowcontrol.seats import request_seat_cap
+from planeguard.sandbox import Sandbox, wait_for
+
+CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap")
+ACCOUNTS = Resource("", "v1", "serviceaccounts", "ServiceAccount")
+ROLES = Resource("rbac.authorization.k8s.io", "v1", "roles", "Role")
+MAPS = CONFIG_MAPS.path("default")
+ACCOUNT = ACCOUNTS.path("default", "robot")
+RULE = {"apiGroups": [""], "resources": ["x" * 1000], "verbs": ["get"]}
+
+# One user for each kind of cap: none, a wide level's, and a narrow level's.
+CALLERS = {"admin": "exempt", "wide": "workload-low", "narrow": "narrow"}
+SERIAL = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox("-v=3", users={"wide": ["system:serviceaccounts"], "narrow": []}) as sandbox:
+        api = sandbox.api
+        limited = {
+            "nominalConcurrencyShares": 10,
+            "limitResponse": {"type": "Queue", "queuing": {"handSize": 8}},
+        }
+        level = {"metadata": {"name": "narrow"}, "spec": {"type": "Limited", "limited": limited}}
+        api.create(PRIORITY_LEVELS, level)
+        spec = api.get(FLOW_SCHEMAS, "", "global-default")["spec"]
+        spec["rules"][0]["subjects"] = [{"kind": "User", "user": {"name": "narrow"}}]
+        spec |= {"matchingPrecedence": 50, "priorityLevelConfiguration": {"name": "narrow"}}
+        api.create(FLOW_SCHEMAS, {"metadata": {"name": "narrow"}, "spec": spec})
+        for resource, count, content in (
+            (CONFIG_MAPS, 300, {"data": {"blob": "x" * 20_000}}),
+            (ROLES, 620, {"rules": [RULE]}),
+        ):
+            metadata = [{"namespace": "default", "name": f"o{n}"} for n in range(count)]
+            api.create_all(resource, [{"metadata": meta, **content} for meta in metadata])
+        api.create(ACCOUNTS, {"metadata": {"namespace": "default", "name": "robot"}})
+        yield sandbox
+
+
+class Oracle:
+    def __init__(self, sandbox, server):
+        self.server = server
+        self.callers = {user: sandbox.api_for(user, server=server.url) for user in CALLERS}
+        self.levels = {name_of(level): level for level in server.api.list(PRIORITY_LEVELS)}
+        for resource in (CONFIG_MAPS, ROLES):
+            self._wait_for_count(resource)
+
+    def _wait_for_count(self, resource):
+        def counted():
+            inputs = self.inputs("GET", resource.path())
+            measured = inputs.average_bytes or not inputs.size_based
+            return inputs.objects == len(self.server.api.list(resource)) and measured
+
+        wait_for(counted, f"the server to count {resource}", interval=0.5)
+
+    def inputs(self, method, target):
+        self.metrics = self.server.api.request("GET", "/metrics").data
+        return read_inputs(self.metrics, parse_request(method, target))
+
+    def check(self, method, target):
+        """Compare for each caller, and return the seats that the exempt one was charged."""
+        request = parse_request(method, target)
+        inputs = read_inputs(self.metrics, request)
+        gauges = readings.read(self.metrics, 0, only="none").levels
+        charged = {}
+        for user, level in CALLERS.items():
+            cost = estimate(
+                request, inputs, request_seat_cap(self.levels[level], gauges[level].nominal)
+            )
+            logged = self._send(user, method, target)
+            assert logged["pl"] == level
+            charged[user] = int(logged["iseats"]), int(logged["fseats"])
+            case = f"{method} {target} in {level}: {cost.reason}"
+            assert (cost.initial_seats, cost.final_seats) == charged[user], case
+            milliseconds = durationpy.from_str(logged["additionalLatency"]).total_seconds() * 1000
+            assert cost.added_milliseconds == pytest.approx(milliseconds, abs=0.002), case
+        return charged["admin"]
+
+    def _send(self, user, method, target):
+        """A request is charged before it is authorised or decoded, so it need not succeed."""
+        agent = f"probe-{next(SERIAL)}"
+        reply = self.callers[user].request(
+            method, target, headers={"User-Agent": agent}, stream=True
+        )
+        reply.close()
+
+        def logged():
+            with self.server.log_path.open("rb") as log:
+                log.seek(max(0, self.server.log_path.stat().st_size - 200_000))
+                return re.search(
+                    rf'userAgent="{agent}".*resp=', log.read().decode(errors="replace")
+                )
+
+        line = wait_for(logged, f"{method} {target} in the log", interval=0.005)[0]
+        return dict(re.findall(r'apf_(\w+)="?([^" ]+)', line))
+
+
+@pytest.fixture(scope="module")
+def default(sandbox):
+    return Oracle(sandbox, sandbox.apiserver)
+
+
+@pytest.fixture(scope="module", params=["the server's default", "count-based"])
+def oracle(request, sandbox, default):
+    if request.param == "count-based" and default.inputs("GET", MAPS).size_based:
+        server = sandbox.add_apiserver("--feature-gates=SizeBasedListCostEstimate=false")
+        oracle = Oracle(sandbox, server)
+        assert not oracle.inputs("GET", MAPS).size_based
+        return oracle
+    return default
+
+
+@pytest.mark.parametrize("path", [MAPS, ROLES.path()])
+def test_lists_and_watches(oracle, path):
+    page = oracle.server.api.call("GET", f"{path}?limit=1")["metadata"]
+    token, version = page["continue"], page["resourceVersion"]
+    initial = "watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan"
+    queries = [
+        "",
+        "limit=10",
+        "limit=100",
+        "limit=5000",
+        "labelSelector=a",
+        "limit=10&labelSelector=a",
+        "limit=10&fieldSelector=metadata.namespace%3Ddefault",
+        "fieldSelector=metadata.name%3Do1",
+        "resourceVersion=0",
+        "resourceVersion=0&limit=10",
+        "resourceVersion=0&labelSelector=a",
+        f"resourceVersion={version}",
+        f"resourceVersion={version}&limit=200",
+        f"resourceVersion={version}&resourceVersionMatch=Exact",
+        f"resourceVersion={version}&resourceVersionMatch=NotOlderThan",
+        f"resourceVersion={version}&resourceVersionMatch=NotOlderThan&limit=200",
+        f"limit=100&continue={token}",
+        f"limit=10&continue={token}&labelSelector=a",
+        "watch=true",
+        "watch=true&resourceVersion=0",
+        f"watch=true&resourceVersion={version}",
+        initial,
+        f"{initial}&fieldSelector=metadata.name%3Do1",
+    ]
+    charged = {oracle.check("GET", f"{path}?{query}") for query in queries}
+    assert len(charged) >= 2
+
+
+def test_requests_that_cost_one_seat(oracle):
+    for target in (f"{MAPS}/o1", "/version", "/apis/unknown.test/v1/things"):
+        assert oracle.check("GET", target) == (1, 0)
+
+
+def test_suggested_lists_cost_what_is_promised(oracle):
+    request = parse_request("GET", MAPS)
+    forms = alternatives(request, oracle.inputs("GET", MAPS), None)
+    full, _ = oracle.check("GET", MAPS)
+    assert len(forms) == 2
+    for form in forms:
+        assert oracle.check("GET", form.target)[0] == form.seats < full
+
+
+def test_mutations_pay_for_watchers_but_token_requests_do_not(default):
+    api = default.server.api
+    with ExitStack() as watches:
+
+        def watched_by(count):
+            now = default.inputs("PUT", ACCOUNT).watchers
+            for n in range(count - now):
+                watches.enter_context(api.watch(ACCOUNTS, "default" if n % 2 else ""))
+            wait_for(lambda: default.inputs("PUT", ACCOUNT).watchers == count, "the watches")
+
+        for watchers, final_seats in ((9, 0), (10, 1), (11, 2), (125, 10)):
+            watched_by(watchers)
+            assert default.check("PUT", ACCOUNT) == (1, final_seats)
+        assert default.check("PATCH", ACCOUNT) == (1, 10)
+        assert default.check("POST", ACCOUNTS.path("default")) == (1, 10)
+        assert default.check("DELETE", f"{ACCOUNT}?dryRun=All") == (1, 10)
+        assert default.check("POST", f"{ACCOUNT}/token") == (1, 0)
+        assert default.check("DELETE", f"{ACCOUNTS.path('default')}?dryRun=All") == (1, 0)
+
+
+def test_a_list_with_no_version_is_cheap_once_the_cache_has_served_one():
+    """The sandbox's etcd is too old for this feature, so these lines stand in for a server's."""
+    metrics = b"""# TYPE apiserver_storage_objects gauge
+apiserver_storage_objects{resource="pods"} 450
+# TYPE kubernetes_feature_enabled gauge
+kubernetes_feature_enabled{name="ConsistentListFromCache",stage="BETA"} 1
+"""
+    used = b"""# TYPE apiserver_watch_cache_consistent_read_total counter
+apiserver_watch_cache_consistent_read_total{fallback="false",resource="services",success="true"} 2
+"""
+    request = parse_request("GET", "/api/v1/pods")
+    before, after = (
+        estimate(request, read_inputs(m, request), None) for m in (metrics, metrics + used)
+    )
+    assert (before.initial_seats, after.initial_seats) == (9, 5)
+    assert "etcd is probably too old" in before.assumptions[0]
+    assert not after.assumptions
+
+
+def test_a_cheap_list_gets_no_suggestion():
+    inputs = Inputs(objects=10, average_bytes=100, size_based=True)
+    request = parse_request("GET", "/api/v1/pods")
+    assert alternatives(request, inputs, None) == []
+    assert alternatives(request, replace(inputs, objects=100_000), None)
