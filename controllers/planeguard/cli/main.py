@@ -12,8 +12,13 @@ import typer
 from planeguard import __version__
 from planeguard.cli.demo import demo
 from planeguard.cli.errors import CommandError
+from planeguard.cli.explain import explain
+from planeguard.cli.plan import plan
 from planeguard.cli.run import run
+from planeguard.cli.status import status
 from planeguard.cli.text import printable
+from planeguard.cli.top import top
+from planeguard.kube.errors import KubeError
 
 app = typer.Typer(
     add_completion=False,
@@ -22,9 +27,13 @@ app = typer.Typer(
     rich_markup_mode=None,  # Plain help, as kubectl's is; importing rich would double its time.
 )
 
-# One line for each command, in the order of `--help`: app.command()(status)
+# One line for each command, in the order of `--help`.
 app.command()(run)
 app.command()(demo)
+app.command()(status)
+app.command()(top)
+app.command()(explain)
+app.command()(plan)
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,7 +70,7 @@ def main() -> NoReturn:
         _fail(message, error.exit_code)
     except typer.Abort:
         _fail("aborted")
-    except CommandError as error:
+    except (CommandError, KubeError) as error:
         _fail(str(error))
 
 

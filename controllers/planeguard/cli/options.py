@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+NEEDS_ATTENTION = 3
+"""The exit code of a command that worked, and found a problem. 1 and 2 are failures."""
+
 
 class Format(StrEnum):
     TEXT = "text"

@@ -1,0 +1,126 @@
+"""Prints a report as text, JSON or YAML.
+
+Every string reaches rich through `text`, which is what keeps markup and escapes from taking effect.
+"""
+
+import dataclasses
+import io
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import yaml
+from pydantic.alias_generators import to_camel
+from rich.console import Console, Group, RenderableType
+from rich.segment import Segment, Segments
+from rich.table import Table
+from rich.text import Text
+
+from planeguard.cli.options import Format
+from planeguard.cli.text import printable
+
+Report = TypeVar("Report")
+
+_UNWRAPPED = 4096
+
+
+def console() -> Console:
+    """Standard output. In a pipe, lines are not wrapped unless COLUMNS asks for it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    wrapped = sys.stdout.isatty() or os.environ.get("COLUMNS")
+    return Console(
+        width=None if wrapped else _UNWRAPPED,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
+
+
+def show(report: Report, output: Format, render: Callable[[Report], RenderableType]) -> None:
+    if output is Format.JSON:
+        print(json.dumps(_data(report), indent=2))
+    elif output is Format.YAML:
+        print(yaml.safe_dump(_data(report), sort_keys=False), end="")
+    else:
+        draw(console(), render(report))
+
+
+def draw(target: Console, content: RenderableType) -> None:
+    """Print without the spaces that pad each line of a table."""
+    segments = []
+    for line in target.render_lines(content, pad=False):
+        while line and not line[-1].text.strip():
+            line.pop()
+        if line:
+            line[-1] = Segment(line[-1].text.rstrip(), line[-1].style)
+        segments += [*line, Segment.line()]
+    target.print(Segments(segments), end="")
+
+
+def text(value: object, style: str = "") -> Text:
+    return value if isinstance(value, Text) else Text(printable(value), style, overflow="fold")
+
+
+def facts(rows: Iterable[tuple[str, object]]) -> Table:
+    """Labels on the left, and values that wrap on the right."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in rows:
+        grid.add_row(text(label), text(value))
+    return grid
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """Columns as kubectl draws them. A header that starts with `>` is aligned to the right."""
+    result = Table(box=None, padding=(0, 1), pad_edge=False)
+    for header in headers:
+        side: Any = "right" if header.startswith(">") else "left"
+        result.add_column(header.removeprefix(">"), justify=side, overflow="fold")
+    for row in rows:
+        result.add_row(*map(text, row))
+    return result
+
+
+def bullets(title: str, items: Iterable[object], style: str = "") -> Group | None:
+    """A titled list, or None if it would be empty."""
+    rows = [("-", text(item, style)) for item in items]
+    return Group(text(title, "bold"), facts(rows)) if rows else None
+
+
+def sections(*parts: RenderableType | None) -> Group:
+    """The parts that exist, with an empty line between them."""
+    spaced = [item for part in parts if part is not None for item in (Text(), part)]
+    return Group(*spaced[1:])
+
+
+def glyphs(fancy: str, plain: str) -> str:
+    return fancy if (sys.stdout.encoding or "").lower().startswith("utf") else plain
+
+
+def bar(fraction: float, width: int = 10) -> Text:
+    """How full something is. Any use at all shows, and only real saturation fills it."""
+    full, empty = glyphs("█", "#"), glyphs("░", ".")
+    filled = min(width, max(int(fraction * width + 0.05), fraction > 0))
+    return Text.assemble((full * filled, pressure(fraction)), (empty * (width - filled), "dim"))
+
+
+def pressure(fraction: float) -> str:
+    return "red" if fraction >= 0.9 else "yellow" if fraction >= 0.7 else "green"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _data(value: Any) -> Any:
+    """Plain data, with the fields of dataclasses named as Kubernetes names its own."""
+    if dataclasses.is_dataclass(value):
+        return {to_camel(f.name): _data(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: _data(item) for key, item in value.items()}
+    return [_data(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,214 @@
+"""`plan --offline`: files as people save them, mistakes in them, and what the plan finds."""
+
+import json
+
+import pytest
+import yaml
+
+POOL = """\
+apiVersion: planeguard.dev/v1alpha1
+kind: FlowPool
+metadata:
+  name: operators
+spec:
+  shares: 10
+"""
+FLOW = """\
+apiVersion: planeguard.dev/v1alpha1
+kind: OperatorFlow
+metadata:
+  name: etcd
+spec:
+  pool: operators
+  users: [zoë]
+"""
+BOTH = f"{POOL}---\n{FLOW}"
+OBJECTS = list(yaml.safe_load_all(BOTH))
+LIST = {"apiVersion": "v1", "kind": "List", "items": OBJECTS}
+FROM_A_CLUSTER = BOTH.replace(
+    "metadata:\n",
+    "status: {observedGeneration: 1, fromANewerVersion: true}\n"
+    "metadata:\n  uid: 1234\n  creationTimestamp: 2024-01-01T00:00:00Z\n",
+)
+OTHER_KINDS = "---\napiVersion: v1\nkind: ConfigMap\ndata: {op: =, day: 2024-13-45}\n---\n"
+
+SAVED_AS = {
+    "empty documents": f"---\n---\n# Source: a.yaml\n{POOL}...\n---\n{{}}\n---\n{FLOW}---".encode(),
+    "other order": f"{FLOW}---\n{POOL}".encode(),
+    "repeated": f"{BOTH}---\n{POOL}".encode(),
+    "List": yaml.safe_dump(LIST).encode(),
+    "typed list": (
+        "{apiVersion: planeguard.dev/v1alpha1, kind: FlowPoolList, "
+        f"items: [{{metadata: {{name: operators}}}}]}}\n---\n{FLOW}"
+    ).encode(),
+    "JSON": json.dumps(LIST, indent="\t").encode(),
+    "JSON stream": "\n".join(map(json.dumps, OBJECTS)).encode(),
+    "JSON documents": "\n---\n".join(map(json.dumps, OBJECTS)).encode(),
+    "JSON in UTF-16": json.dumps(LIST).encode("utf-16"),
+    "CRLF": BOTH.replace("\n", "\r\n").encode(),
+    "BOM": BOTH.encode("utf-8-sig"),
+    "UTF-16": BOTH.encode("utf-16"),
+    "UTF-16 without a BOM": BOTH.encode("utf-16-be"),
+    "Latin-1 comment": b"# caf\xe9\n" + BOTH.encode(),
+    "other kinds": f"{POOL}{OTHER_KINDS}{FLOW}".encode(),
+    "kubectl get": FROM_A_CLUSTER.encode(),
+    "nulls": BOTH.replace("shares: 10", "shares: 10.0\n  queuing:").encode(),
+    "merge keys": BOTH.replace("shares: 10", "<<: &a {shares: 5}\n  shares: 10").encode(),
+}
+
+LAUGHS = "kind: ConfigMap\na0: &a0 laugh\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]\n" for n in range(1, 12)
+)
+MISTAKES = {
+    "value": (BOTH.replace("10", "1000"), "document 1 (FlowPool operators): spec.shares: "),
+    "quoted number": (BOTH.replace("10", '"10"'), "spec.shares: Input should be a valid integer"),
+    "field": (BOTH.replace("users", "user"), "document 2 (OperatorFlow etcd): spec.user: unknown"),
+    "in a List": (json.dumps(LIST).replace("10", "0"), "document 1, items[0] (FlowPool operators)"),
+    "kind": (BOTH.replace("FlowPool", "Flowpool"), "document 1: kind: Flowpool is not one of"),
+    "no kind": (f"{POOL}---\nreplicas: 2\n", "document 2: kind: every object needs one"),
+    "version": (POOL.replace("v1alpha1", "v1"), "apiVersion: Input should be 'planeguard.dev/v1al"),
+    "no name": (POOL.replace("name:", "nmae:"), "document 1: metadata.name: Field required"),
+    "no separator": (POOL + FLOW, "line 7: apiVersion is given twice: is a '---' missing"),
+    "JSON key twice": ('{"kind": "A", "kind": "B"}', "document 1: kind is given twice"),
+    "conflict": (f"{POOL}---\n{POOL.replace('10', '9')}", "document 1, with another spec"),
+    "tab": (BOTH.replace("  pool", "\tpool"), "document 2, line 13, column 1"),
+    "broken JSON": ('{"kind": "List",\n "items": [}', "line 2"),
+    "chart": (POOL.replace("10", "{{ .Values.shares }}"), "helm template"),
+    "prose": ("just some words", "document 1: not a Kubernetes object"),
+    "binary": ("\x7fELF\x02\x01", "not YAML or JSON"),
+    "Python tag": ("!!python/name:os.getcwd ''", "could not determine a constructor"),
+    "aliases": (LAUGHS, "aliases expand the file past 16 MiB"),
+    "loop": ("&a [*a]", "*a names no finished anchor"),
+    "deep": ("[" * 500, "nested more than 100 levels"),
+    "deep JSON": ('{"a":' * 100_000, " nest"),
+    "large": ("#" * (16 * 2**20 + 1), "is larger than 16 MiB"),
+}
+
+
+@pytest.fixture
+def plan(planeguard):
+    def run(content, *arguments):
+        data = content if isinstance(content, bytes) else content.encode()
+        return planeguard("plan", "--offline", "-f", "-", *arguments, stdin=data)
+
+    return run
+
+
+def schema(name, precedence, level="workload-high", user="zoë", verbs=("*",), **metadata):
+    rule = {"verbs": list(verbs), "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}
+    policy = {"subjects": [{"kind": "User", "user": {"name": user}}], "resourceRules": [rule]}
+    return "---\n" + yaml.safe_dump(
+        {
+            "apiVersion": "flowcontrol.apiserver.k8s.io/v1",
+            "kind": "FlowSchema",
+            "metadata": {"name": name, **metadata},
+            "spec": {
+                "matchingPrecedence": precedence,
+                "priorityLevelConfiguration": {"name": level},
+                "rules": [policy],
+            },
+        }
+    )
+
+
+def test_sizes_a_pool(plan):
+    result = plan(BOTH, "--server-concurrency=4000", "-o", "json").json
+    levels = {level["name"]: level for level in result["levels"]}
+    pool = levels["planeguard-pool-operators"]
+    assert pool["before"] is None
+    assert pool["after"] == {"shares": 10, "nominal": 157, "guaranteed": 105, "ceiling": 4157}
+    assert levels["system"]["after"]["nominal"] < levels["system"]["before"]["nominal"]
+    assert [(change["action"], change["name"]) for change in result["changes"]] == [
+        ("create", "planeguard-pool-operators"),
+        ("create", "planeguard-flow-etcd"),
+        ("create", "planeguard-lease-etcd"),
+    ]
+    assert yaml.safe_load(plan(BOTH, "--server-concurrency=4000", "-o", "yaml").out) == result
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_every_way_of_saving_gives_the_same_plan(plan, form):
+    result = plan(SAVED_AS[form], "-o", "json")
+    assert result.err == ""
+    assert result.json | {"ignored": {}} == plan(BOTH, "-o", "json").json
+
+
+def test_reads_folders(planeguard, plan, tmp_path):
+    (tmp_path / "more").mkdir()
+    (tmp_path / "pool.YML").write_text(POOL)
+    (tmp_path / "more" / "flow.json").write_text(json.dumps(OBJECTS[1]))
+    (tmp_path / "README.md").write_text("not: [yaml")
+    (tmp_path / "._pool.yaml").write_bytes(b"\0\5\26\7")
+    assert planeguard("plan", "--offline", "-f", tmp_path).out == plan(POOL).out
+    assert planeguard("plan", "--offline", "-Rf", tmp_path).out == plan(BOTH).out
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_names_its_place(planeguard, tmp_path, mistake):
+    content, complaint = MISTAKES[mistake]
+    path = tmp_path / "in.yaml"
+    path.write_text(content, encoding="utf-8")
+    result = planeguard("plan", "--offline", "-f", path)
+    assert (result.code, result.out, result.err.count("\n")) == (1, "", 1)
+    assert result.err.startswith(f"error: {path}")
+    assert complaint in result.err
+
+
+def test_a_name_in_a_legacy_encoding_is_not_guessed(plan):
+    assert "spec.users[0]: cannot be decoded" in plan(BOTH.encode("latin-1")).err
+
+
+def test_nothing_to_plan_is_an_error(planeguard, plan, tmp_path):
+    assert "holds none of these kinds" in plan(OTHER_KINDS).err
+    assert "holds no .yaml" in planeguard("plan", "--offline", "-f", tmp_path).err
+    assert "No such file" in planeguard("plan", "--offline", "-f", tmp_path / "absent").err
+
+
+AUTOMATIC = {"apf.kubernetes.io/autoupdate-spec": "true"}
+MANUAL = {"apf.kubernetes.io/autoupdate-spec": "false"}
+IN_KUBE_SYSTEM = "serviceAccounts: [{namespace: kube-system, name: a}]"
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (BOTH, []),
+        (FLOW, [("Dangling", "etcd")]),
+        (BOTH.replace("users: [zoë]", IN_KUBE_SYSTEM), [("Shadowed", "etcd")]),
+        (BOTH + schema("first", 500), [("Shadowed", "etcd")]),
+        (BOTH + schema("last", 5000), [("Shadowed", "last")]),
+        (BOTH + schema("first", 500, level="absent"), [("Dangling", "first")]),
+        (schema("a", 500, verbs=["get"]) + schema("b", 600), []),
+        (schema("a", 500) + schema("b", 500, verbs=["get"]), [("Shadowed", "b")]),
+        (schema("a", 500) + schema("b", 600, user="*"), []),
+        (schema("too-late", 9950), [("Shadowed", "too-late")]),
+        (schema("catch-all", 500), [("Refused", "catch-all")]),
+        (schema("probes", 500), [("Reverted", "probes")]),
+        (schema("probes", 500, annotations=MANUAL), []),
+        (schema("mine", 500, annotations=AUTOMATIC), [("Reverted", "mine")]),
+        (BOTH + schema("planeguard-flow-etcd", 500), [("Reverted", "planeguard-flow-etcd")]),
+    ],
+    ids=range(15),
+)
+def test_warns_of_what_would_not_take_effect(plan, content, expected):
+    result = plan(content, "--strict", "-o", "json")
+    assert [(warning["type"], warning["name"]) for warning in result.json["warnings"]] == expected
+    assert result.code == (3 if expected else 0)
+    assert plan(content).code == 0
+
+
+def test_text_stays_text(plan):
+    result = plan(BOTH + '---\nkind: "[red]\\e[2J:smile:"\n')
+    assert "ignored: 1 [red]\\x1b[2J:smile:" in result.out
+    assert "\x1b" not in result.out
+
+
+def test_respects_the_terminal(plan, monkeypatch):
+    assert not any(line.endswith(" ") for line in plan(FLOW).out.splitlines())
+    monkeypatch.setenv("COLUMNS", "50")
+    assert max(map(len, plan(FLOW).out.splitlines())) <= 50
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    assert "\x1b[32m" in plan(FLOW).out
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b" not in plan(FLOW).out
