@@ -36,3 +36,7 @@ format: install ## Format the code
 
 crds: install ## Generate crds/ from the models
 	$(BIN)/python -m planeguard.api.crds crds
+
+.PHONY: bench-election
+bench-election: install ## Time leader election beside kube-controller-manager (about 7 minutes)
+	$(BIN)/python benchmarks/election.py $(ARGS)

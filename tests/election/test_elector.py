@@ -179,7 +179,16 @@ async def test_a_failing_listener_harms_neither_the_election_nor_other_listeners
     second.subscribe(second.heard.append)
     await first.stop()
     await until(lambda: second.heard == [True, True])
-    assert second.running
+    assert not second.failed
+
+
+async def test_an_unexpected_error_ends_the_permission_and_shows(start, monkeypatch):
+    elector = await start(BRISK)
+    monkeypatch.setattr("planeguard.election.candidate.micro_time", None)
+    await until(lambda: elector.failed and elector.heard == [True, False])
+    assert elector.remaining() == 0
+    with pytest.raises(RuntimeError, match="not running"):
+        await elector.wait_until_leading()
 
 
 @pytest.fixture

@@ -101,7 +101,7 @@ class Elector:
         return self._candidate.holder
 
     @property
-    def lease(self) -> Ref:
+    def ref(self) -> Ref:
         uid = self._candidate.lease.get("metadata", {}).get("uid", "")
         return Ref(LEASES, self.namespace, self.name, uid)
 
@@ -120,9 +120,10 @@ class Elector:
         return self._campaign.failures if self._campaign else 0
 
     @property
-    def running(self) -> bool:
-        """It is campaigning, whether or not the API server answers."""
-        return self._task is not None and not self._task.done()
+    def failed(self) -> bool:
+        """An unexpected error ended the campaign. No outage does that. Restart the process."""
+        task = self._task
+        return bool(task and task.done() and not task.cancelled() and task.exception())
 
     def status(self) -> dict[str, str | bool | float]:
         """A summary for a health endpoint."""
@@ -151,8 +152,8 @@ class Elector:
 
     async def wait_until_leading(self) -> None:
         while not self.remaining():
-            if not self.running:
-                raise RuntimeError(f"the elector for {self.lease} is not running")
+            if self._task is None or self._task.done():
+                raise RuntimeError(f"the elector for {self.ref} is not running")
             self._changed.clear()
             await self._changed.wait()
 
@@ -172,12 +173,12 @@ class Elector:
         self._campaign = Campaign(
             self._candidate,
             client,
-            self.lease,
+            self.ref,
             self.timing,
             publish=self._publish,
             recovered=self._recovered,
         )
-        self._task = asyncio.create_task(self._campaign.run(), name=f"election for {self.lease}")
+        self._task = asyncio.create_task(self._campaign.run(), name=f"election for {self.ref}")
         self._task.add_done_callback(self._ended)
 
     async def stop(self) -> None:
@@ -194,9 +195,9 @@ class Elector:
             await asyncio.wait([self._task])
             await self._resources.aclose()
         if held and self._candidate.finished:
-            logger.info("Released %s", self.lease)
+            logger.info("Released %s", self.ref)
         elif held:
-            logger.warning("Could not release %s, so the standbys will wait it out", self.lease)
+            logger.warning("Could not release %s, so the standbys will wait it out", self.ref)
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -219,7 +220,7 @@ class Elector:
         timing = self.timing
         logger.info(
             "Campaigning for %s as %s. Timings of %gs/%gs/%gs tolerate an API outage of %gs",
-            self.lease,
+            self.ref,
             self.identity,
             timing.lease_duration,
             timing.renew_deadline,
@@ -237,7 +238,7 @@ class Elector:
     def _ended(self, task: asyncio.Task[None]) -> None:
         """However the campaign ended, nobody renews any more or would announce the deadline."""
         if not task.cancelled() and (error := task.exception()):
-            logger.error("The election for %s failed", self.lease, exc_info=error)
+            logger.error("The election for %s failed", self.ref, exc_info=error)
         if not self._candidate.finished:
             self._candidate.resign()
         self._publish()
@@ -258,7 +259,7 @@ class Elector:
         if self.holder != self._holder:
             self._holder = self.holder
             if self._holder not in ("", self.identity):
-                logger.info("%s is held by %r", self.lease, self._holder)
+                logger.info("%s is held by %r", self.ref, self._holder)
 
     def _cause_of_loss(self) -> str:
         if self._candidate.resigned:

@@ -27,7 +27,7 @@ def gate_kopf(elector: Elector, *, registry: kopf.OperatorRegistry | None = None
     def exit_on_loss(leads: bool) -> None:
         if not leads and not releasing:
             # A graceful stop would let handlers, daemons and threads write for seconds more.
-            logger.critical("Exiting, because this replica no longer holds %s", elector.lease)
+            logger.critical("Exiting, because this replica no longer holds %s", elector.ref)
             os._exit(1)
 
     @kopf.on.startup(id="leader-election", registry=registry, errors=kopf.ErrorsMode.PERMANENT)

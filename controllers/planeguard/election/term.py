@@ -34,6 +34,6 @@ async def leading(elector: Elector) -> AsyncIterator[Elector]:
         except TimeoutError:
             if not term.expired():
                 raise
-            raise LeadershipLost(f"{elector.identity} no longer holds {elector.lease}") from None
+            raise LeadershipLost(f"{elector.identity} no longer holds {elector.ref}") from None
         finally:
             inside = False

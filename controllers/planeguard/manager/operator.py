@@ -34,7 +34,7 @@ async def operate(settings: Settings) -> None:
         if "mirroring" in settings.controllers:
             mirroring.setup(cluster, settings, election)
 
-        async with serve(settings, metrics, cluster.watches.problems):
+        async with serve(settings, metrics, cluster.watches.problems, lambda: election.failed):
             log.info(
                 "planeguard %s runs %s on %s, from the namespace %s%s",
                 __version__,

@@ -14,10 +14,15 @@ from planeguard.manager.settings import Address, Settings, SettingsError
 
 @asynccontextmanager
 async def serve(
-    settings: Settings, metrics: CollectorRegistry, problems: Callable[[], list[str]]
+    settings: Settings,
+    metrics: CollectorRegistry,
+    problems: Callable[[], list[str]],
+    broken: Callable[[], bool],
 ) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
-        """Only shows that the event loop turns. No restart would bring an API server back."""
+        """Fails only where a restart helps. None would bring an API server back."""
+        if broken():
+            return web.Response(status=HTTPStatus.INTERNAL_SERVER_ERROR, text="see the log\n")
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
