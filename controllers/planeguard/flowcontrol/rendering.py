@@ -25,6 +25,10 @@ def lease_schema_name(flow: str) -> str:
     return names.LEASE_SCHEMA_PREFIX + flow
 
 
+def schema_names(flow: str) -> tuple[str, str]:
+    return schema_name(flow), lease_schema_name(flow)
+
+
 def target_level(spec: OperatorFlowSpec) -> str:
     """The priority level that a flow's requests are meant for."""
     return level_name(spec.pool) if spec.pool else spec.priority_level or ""

@@ -29,8 +29,6 @@ class Measurement:
     """An object's figures, or why it has none."""
 
     figures: Object = field(default_factory=dict)
-    advice: str = ""
-    """What to do if the figures show saturation."""
     reason: str = "MetricsRead"
     message: str = "The figures come from the API servers' own metrics."
 
@@ -49,29 +47,35 @@ def is_settled(body: Object) -> bool:
     )
 
 
+def is_news(body: Object, measurement: Measurement) -> bool:
+    """Whether the measurement differs from the stored status by enough to be written."""
+    stored = stored_conditions(body)
+    fresh = _judge(measurement, "")
+    return (
+        headroom.matters(_stored_figures(body), measurement.figures)
+        or any(verdict.reason != stored.get(verdict.type, {}).get("reason") for verdict in fresh)
+        or stored["HeadroomKnown"]["message"] != measurement.message
+    )
+
+
 def report(
     resource: Resource,
     body: Object,
     level: str,
     verdicts: Sequence[Verdict],
     measurement: Measurement | None,
+    advice: str,
     timestamp: str,
 ) -> tuple[list[Write], list[Event]]:
     """Without a measurement, one is on its way, and the stored figures stay until then."""
     old, stored = body.get("status", {}), stored_conditions(body)
     generation = body["metadata"]["generation"]
 
-    figures = {name: old[name] for name in _FIGURES if name in old}
+    figures = _stored_figures(body)
     changed_at = old.get("lastChangeTime", timestamp)
     judged = [_restored(stored[name]) for name in _HEADROOM_CONDITIONS if name in stored]
-    if measurement:
-        fresh = _judge(measurement)
-        if (
-            headroom.matters(figures, measurement.figures)
-            or [(v.holds, v.reason) for v in fresh] != [(v.holds, v.reason) for v in judged]
-            or not figures
-        ):
-            figures, changed_at, judged = measurement.figures, timestamp, fresh
+    if measurement and is_news(body, measurement):
+        figures, changed_at, judged = measurement.figures, timestamp, _judge(measurement, advice)
     elif not judged:
         message = "The API servers' metrics have not been read yet."
         judged = [Verdict("HeadroomKnown", None, "Pending", message), conditions.saturated({}, "")]
@@ -105,11 +109,15 @@ def report(
     return [Update(resource, {**body, "status": status}, subresource="status")], events
 
 
-def _judge(measurement: Measurement) -> list[Verdict]:
+def _stored_figures(body: Object) -> Object:
+    return {name: value for name, value in body.get("status", {}).items() if name in _FIGURES}
+
+
+def _judge(measurement: Measurement, advice: str) -> list[Verdict]:
     known = bool(measurement.figures)
     return [
         Verdict("HeadroomKnown", known, measurement.reason, measurement.message),
-        conditions.saturated(measurement.figures, measurement.advice),
+        conditions.saturated(measurement.figures, advice),
     ]
 
 

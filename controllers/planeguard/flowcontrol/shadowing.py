@@ -22,9 +22,8 @@ from planeguard.flowcontrol.matching import (
 from planeguard.flowcontrol.rendering import (
     LEASE_LEVEL,
     LEASE_VERBS,
-    lease_schema_name,
     render_schemas,
-    schema_name,
+    schema_names,
     target_level,
 )
 from planeguard.flowcontrol.requests import Request
@@ -125,7 +124,7 @@ def describe_dangling(flow: OperatorFlow, schemas: Iterable[Object], levels: Con
 
 
 def _others(flow: OperatorFlow, schemas: Iterable[Object]) -> list[Object]:
-    own = (schema_name(flow.metadata.name), lease_schema_name(flow.metadata.name))
+    own = schema_names(flow.metadata.name)
     return [schema for schema in schemas if name_of(schema) not in own]
 
 

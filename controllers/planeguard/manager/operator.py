@@ -11,7 +11,7 @@ from planeguard import __version__
 from planeguard.kube.client import Client
 from planeguard.kube.cluster import Cluster
 from planeguard.kube.connection import load_connection
-from planeguard.manager import mirroring
+from planeguard.manager import flowcontrol, mirroring
 from planeguard.manager.election import election_for
 from planeguard.manager.server import serve
 from planeguard.manager.settings import Settings
@@ -33,6 +33,8 @@ async def operate(settings: Settings) -> None:
         election.attach(cluster)
         if "mirroring" in settings.controllers:
             mirroring.setup(cluster, settings, election)
+        if "flowcontrol" in settings.controllers:
+            flowcontrol.setup(cluster)
 
         async with serve(settings, metrics, cluster.watches.problems, lambda: election.failed):
             log.info(
