@@ -1,0 +1,89 @@
+"""Replicas of `planeguard run` that can't renew, at scaled-down timings."""
+
+import signal
+import time
+
+import pytest
+
+from planeguard.sandbox import wait_for
+from planeguard.sandbox.faults import Answer
+from planeguard.sandbox.replicas import OUTAGES, Replicas, leads, timing_flags
+
+TRANSITIONS = "planeguard_leader_election_transitions_total"
+FAILURES = "planeguard_leader_election_request_failures_total"
+
+
+@pytest.fixture(scope="class")
+def running(sandbox):
+    replicas = Replicas(sandbox, *timing_flags(40, 30, 1))
+    with (
+        sandbox.proxy() as proxy,
+        replicas.start(server=proxy.url) as leader,
+        replicas.start(server=proxy.url) as standby,
+    ):
+        yield replicas, proxy, leader, standby
+
+
+class TestWithinTheDeadline:
+    @pytest.mark.parametrize("kind", OUTAGES)
+    def test_the_same_leader_resumes_its_work(self, running, kind):
+        replicas, proxy, leader, standby = running
+        holder, failures = replicas.record().holder, leader.metric(FAILURES)
+        OUTAGES[kind](proxy)
+        replicas.change()
+        wait_for(lambda: leader.metric(FAILURES) >= failures + 2, "failed renewals")
+        assert not replicas.mirrored()
+        assert leader.healthy()
+        assert standby.healthy()
+
+        proxy.heal()
+        # Sooner than a black-holed watch would time out by itself.
+        replicas.wait_mirrored(timeout=15)
+        replicas.next_renewal()
+        assert replicas.record().holder == holder
+        assert (leader.metric(TRANSITIONS), standby.metric(TRANSITIONS)) == (1, 0)
+
+
+def test_writes_stop_at_the_deadline_and_one_replica_leads_after_a_long_outage(sandbox, proxy):
+    """Only the Lease is cut off, so nothing but the deadline keeps the leader from writing."""
+    lease, deadline = 7, 5
+    replicas = Replicas(sandbox, *timing_flags(lease, deadline, 0.5))
+    pair = replicas.start(server=proxy.url), replicas.start(server=proxy.url)
+    proxy.inject(Answer(500), resource="leases")
+    cut = time.monotonic()
+    while time.monotonic() < cut + lease + 1:
+        replicas.change()
+        time.sleep(0.1)
+
+    renewed = proxy.requests(resource="leases", is_write=True, fault=None)[-1].time
+    writes = [request.time for request in proxy.requests(resource="endpointslices", is_write=True)]
+    assert cut < max(writes) < renewed + deadline + 0.5  # The proxy notes arrivals, a little late.
+    assert not any(map(leads, pair))
+    assert all(replica.healthy() for replica in pair)
+    assert not replicas.mirrored()
+
+    proxy.heal()
+    replicas.wait_mirrored()
+    replicas.next_renewal()
+    assert sum(map(leads, pair)) == 1
+
+
+def test_a_leader_frozen_past_the_lease_starts_no_write_when_woken(sandbox, proxy):
+    replicas = Replicas(sandbox, *timing_flags(6, 4.5, 0.5))
+    leader, standby = replicas.start(server=proxy.url), replicas.start()
+    replicas.change()
+    replicas.wait_mirrored()
+    leader.signal(signal.SIGSTOP)
+    # It will wake with work waiting, and with no news of the Lease: only its clock can stop it.
+    proxy.inject(Answer(500), resource="leases")
+    proxy.stall_watches(resource="leases")
+    wait_for(lambda: leads(standby), "the takeover")
+    standby.kill()
+    replicas.change()
+
+    woken = time.monotonic()
+    leader.signal(signal.SIGCONT)
+    wait_for(lambda: len(proxy.requests(since=woken, resource="leases")) >= 4, "it to run a while")
+    assert {write.resource for write in proxy.requests(since=woken, is_write=True)} <= {"leases"}
+    assert not leads(leader)
+    assert not replicas.mirrored()
