@@ -7,6 +7,7 @@ BIN := .venv/bin
 JOBS ?= 3
 
 .PHONY: help install demo test lint format crds
+.PHONY: manifests wheel image test-alerts test-image test-versions
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -40,3 +41,32 @@ crds: install ## Generate crds/ from the models
 .PHONY: bench-election
 bench-election: install ## Time leader election beside kube-controller-manager (about 7 minutes)
 	$(BIN)/python benchmarks/election.py $(ARGS)
+
+manifests: crds ## Generate manifests/, and the chart's CRDs, schema and dashboard
+	$(BIN)/python -m hack.generate
+
+wheel: $(UV) ## Build the wheel into dist/
+	$(UV) build --quiet --wheel
+
+IMAGE ?= localhost/planeguard:$(shell sed -n 's/^appVersion: "\(.*\)"/\1/p' charts/planeguard/Chart.yaml)
+BUILDER ?= docker
+
+image: ## Build IMAGE with BUILDER (docker, podman or buildah), on BASE_IMAGE if that is set
+	$(BUILDER) build --tag $(IMAGE) $(if $(BASE_IMAGE),--build-arg BASE_IMAGE=$(BASE_IMAGE)) .
+
+test-image: install ## Build the image with buildah, and run it as the chart would
+	$(MAKE) image BUILDER=buildah
+	IMAGE=$(IMAGE) $(BIN)/pytest tests/chart/image_check.py
+
+.tools/bin/promtool: | $(UV)
+	hack/fetch-promtool.sh $@
+
+test-alerts: .tools/bin/promtool ## Test the alerts with promtool
+	$< test rules tests/chart/alerts.test.yaml
+
+KUBERNETES_VERSIONS ?= 1.29 1.34
+
+test-versions: ## Run the tests on the oldest and the newest supported Kubernetes
+	for version in $(KUBERNETES_VERSIONS); do \
+		KUBEBUILDER_ASSETS= PLANEGUARD_SANDBOX_VERSION=$$version $(MAKE) test || exit; \
+	done

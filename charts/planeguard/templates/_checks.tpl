@@ -1,0 +1,51 @@
+{{/* The rules that span several values, which values.schema.json can't explain well. */}}
+{{- define "planeguard.check" -}}
+{{- $election := .Values.leaderElection -}}
+
+{{- if and (not $election.enabled) (gt (int (include "planeguard.replicas" .)) 1) -}}
+{{- fail (printf "replicaCount is %d but leaderElection.enabled is false, so the replicas would fight: set replicaCount to 1, or turn election on" (int .Values.replicaCount)) -}}
+{{- end -}}
+
+{{- $profile := get (dict "default" (list "137s" "107s" "26s") "single-node" (list "270s" "240s" "60s")) $election.profile -}}
+{{- $lease := $election.leaseDuration | default (index $profile 0) -}}
+{{- $deadline := $election.renewDeadline | default (index $profile 1) -}}
+{{- $retry := $election.retryPeriod | default (index $profile 2) -}}
+{{- $leaseMs := include "planeguard.milliseconds" $lease | int64 -}}
+{{- $deadlineMs := include "planeguard.milliseconds" $deadline | int64 -}}
+{{- $retryMs := include "planeguard.milliseconds" $retry | int64 -}}
+{{- if not (and (gt $leaseMs $deadlineMs) (gt (mul $deadlineMs 10) (mul $retryMs 12)) (gt $retryMs 0)) -}}
+{{- fail (printf "leaderElection.leaseDuration (%s), leaderElection.renewDeadline (%s) and leaderElection.retryPeriod (%s) must satisfy leaseDuration > renewDeadline > 1.2 x retryPeriod > 0" $lease $deadline $retry) -}}
+{{- end -}}
+
+{{- if not (or .Values.mirroring.enabled .Values.flowControl.enabled) -}}
+{{- fail "mirroring.enabled and flowControl.enabled are both false, which leaves planeguard nothing to do: turn one on" -}}
+{{- end -}}
+
+{{- if and (not .Values.flowControl.enabled) (compact (values (.Values.flows | default dict))) -}}
+{{- fail "flows is set but flowControl.enabled is false, so no operator would be protected: remove flows, or turn flow control on" -}}
+{{- end -}}
+
+{{- range $name, $spec := .Values.flows -}}
+{{- if kindIs "map" $spec -}}
+{{- if eq (empty $spec.pool) (empty $spec.priorityLevel) -}}
+{{- fail (printf "flows.%s must set exactly one of pool and priorityLevel" $name) -}}
+{{- end -}}
+{{- if not (or $spec.serviceAccounts $spec.users) -}}
+{{- fail (printf "flows.%s must name a subject in serviceAccounts or users" $name) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- if not (or .Values.serviceAccount.create .Values.serviceAccount.name) -}}
+{{- fail "serviceAccount.create is false, so serviceAccount.name must name an existing account" -}}
+{{- end -}}
+
+{{- if eq (int .Values.ports.probes) (int .Values.ports.metrics) -}}
+{{- fail "ports.probes and ports.metrics must differ" -}}
+{{- end -}}
+{{- end }}
+
+{{/* Templates can't parse a Go duration, but they can add one to the epoch. */}}
+{{- define "planeguard.milliseconds" -}}
+{{- (toDate "2006-01-02Z07" "1970-01-01Z" | mustDateModify .).UnixMilli -}}
+{{- end }}

@@ -1,0 +1,159 @@
+{{- include "planeguard.check" . -}}
+{{- $election := .Values.leaderElection -}}
+{{- $fastTakeover := and $election.enabled $election.fastTakeover -}}
+{{- $controllers := compact (list (.Values.mirroring.enabled | ternary "mirroring" "") (.Values.flowControl.enabled | ternary "flowcontrol" "")) -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "planeguard.metadata" (list . dict) | nindent 2 }}
+spec:
+  replicas: {{ include "planeguard.replicas" . }}
+  strategy:
+    {{- if $election.enabled }}
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+    {{- else }}
+    type: Recreate
+    {{- end }}
+  selector:
+    matchLabels:
+      {{- include "planeguard.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "planeguard.labelsWith" (list . .Values.podLabels) | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "planeguard.serviceAccountName" . | quote }}
+      automountServiceAccountToken: true
+      # A Service named planeguard would add PLANEGUARD_* variables, which are read as settings.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
+      containers:
+        - name: planeguard
+          image: {{ include "planeguard.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            - --namespace=$(POD_NAMESPACE)
+            - --controllers={{ join "," $controllers }}
+            - --log-format={{ .Values.log.format }}
+            - --log-level={{ .Values.log.level }}
+            - --health-probe-bind-address=:{{ int .Values.ports.probes }}
+            - --metrics-bind-address=:{{ int .Values.ports.metrics }}
+            {{- if .Values.dryRun }}
+            - --dry-run
+            {{- end }}
+            {{- if $election.enabled }}
+            - --leader-elect-profile={{ $election.profile }}
+            {{- with $election.leaseDuration }}
+            - --leader-elect-lease-duration={{ . }}
+            {{- end }}
+            {{- with $election.renewDeadline }}
+            - --leader-elect-renew-deadline={{ . }}
+            {{- end }}
+            {{- with $election.retryPeriod }}
+            - --leader-elect-retry-period={{ . }}
+            {{- end }}
+            {{- if $fastTakeover }}
+            - --leader-elect-state-dir=/var/lib/planeguard
+            {{- end }}
+            {{- else }}
+            - --no-leader-elect
+            {{- end }}
+            {{- with .Values.mirroring }}
+            {{- if .enabled }}
+            - --owner-cluster-role=planeguard
+            - --mirroring-mode={{ .mode }}
+            - --mirroring-endpoints-per-slice={{ int .endpointsPerSlice }}
+            - --mirroring-max-spill={{ int .maxSpill }}
+            - --mirroring-max-endpoints-per-subset={{ int .maxEndpointsPerSubset }}
+            - --mirroring-endpointslice-updates-batch-period={{ .endpointSliceUpdatesBatchPeriod }}
+            {{- with .concurrentServiceEndpointSyncs }}
+            - --mirroring-concurrent-service-endpoint-syncs={{ int . }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            - name: POD_ID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: probes
+              containerPort: {{ int .Values.ports.probes }}
+            - name: metrics
+              containerPort: {{ int .Values.ports.metrics }}
+          startupProbe:
+            httpGet:
+              path: /healthz
+              port: probes
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 60
+          # /healthz does not depend on the API server, so an outage restarts nothing.
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: probes
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: probes
+            periodSeconds: 5
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- with .Values.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- with .Values.securityContext }}
+          securityContext:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- if $fastTakeover }}
+          volumeMounts:
+            - name: state
+              mountPath: /var/lib/planeguard
+      volumes:
+        - name: state
+          emptyDir:
+            # In memory, so that the cluster autoscaler does not count it as local storage.
+            medium: Memory
+            sizeLimit: 1Mi
+      {{- end }}
+      {{- with .Values.podSecurityContext }}
+      securityContext:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- with .Values.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "planeguard.selectorLabels" . | nindent 14 }}
+        {{- end }}
+      {{- range $field := list "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+      {{- with get $.Values $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}

@@ -1,0 +1,107 @@
+{{- define "planeguard.binds" -}}
+subjects:
+  - kind: ServiceAccount
+    namespace: {{ .Release.Namespace | quote }}
+    name: {{ include "planeguard.serviceAccountName" . | quote }}
+{{- end -}}
+
+# It also owns the spill slices and the canary, so that they go with an uninstall.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: planeguard
+  labels:
+    {{- include "planeguard.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  {{- if .Values.mirroring.enabled }}
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  # The patch is the over-capacity label.
+  - apiGroups: [""]
+    resources: [endpoints]
+    verbs: [list, watch, patch]
+  # A slice's owner reference blocks the deletion of its Endpoints, as the built-in's does.
+  - apiGroups: [""]
+    resources: [endpoints/finalizers]
+    verbs: [update]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch, create, update, delete]
+  # Owner references need this role's UID.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [planeguard]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if .Values.flowControl.enabled }}
+  - apiGroups: [planeguard.dev]
+    resources: [flowpools, operatorflows]
+    verbs: [list, watch]
+  - apiGroups: [planeguard.dev]
+    resources: [flowpools/status, operatorflows/status]
+    verbs: [update]
+  - apiGroups: [flowcontrol.apiserver.k8s.io]
+    resources: [flowschemas, prioritylevelconfigurations]
+    verbs: [list, watch, create, update, delete]
+  # Headroom comes from each API server's metrics, at the addresses in this slice.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get]
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: planeguard
+  labels:
+    {{- include "planeguard.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: planeguard
+{{ include "planeguard.binds" . }}
+{{- if or .Values.leaderElection.enabled .Values.mirroring.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "planeguard.metadata" (list . dict) | nindent 2 }}
+# RBAC can't limit a create by name, so each create has a rule of its own.
+rules:
+  {{- if .Values.leaderElection.enabled }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [planeguard]
+    verbs: [get, list, watch, update]
+  {{- end }}
+  {{- if .Values.mirroring.enabled }}
+  # The canary, which tests whether the built-in mirroring controller works.
+  - apiGroups: [""]
+    resources: [services, endpoints]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [services, endpoints]
+    resourceNames: [planeguard-canary]
+    verbs: [update, delete]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "planeguard.metadata" (list . dict) | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "planeguard.fullname" . | quote }}
+{{ include "planeguard.binds" . }}
+{{- end }}

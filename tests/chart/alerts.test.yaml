@@ -1,0 +1,160 @@
+# Run by `make test-alerts`. Each case shows when an alert fires, and when it must not.
+rule_files: [../../charts/planeguard/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: down only when every replica is
+    interval: 1m
+    input_series:
+      - {series: 'up{job="planeguard", instance="a"}', values: 0x40}
+      - {series: 'up{job="planeguard", instance="b"}', values: 1x20 0x20}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: PlaneguardDown}
+      - eval_time: 35m
+        alertname: PlaneguardDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No planeguard replica can be scraped.
+              description: Unless only the scrape is broken, whatever planeguard maintains is going stale.
+
+  - name: a stale watch, but not a quiet one
+    interval: 1m
+    input_series:
+      - {series: 'planeguard_watch_staleness_seconds{job="planeguard", instance="a", resource="services"}', values: 30x10}
+      - {series: 'planeguard_watch_staleness_seconds{job="planeguard", instance="a", resource="endpoints"}', values: 0+60x10}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PlaneguardWatchStale}
+      - eval_time: 10m
+        alertname: PlaneguardWatchStale
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, resource: endpoints}
+            exp_annotations:
+              summary: A planeguard replica is not seeing changes.
+              description: a has heard nothing about endpoints for 10m 0s.
+
+  - name: no leader, but not a failover, and whatever other operators report
+    interval: 1m
+    input_series:
+      - {series: 'leader_election_master_status{job="planeguard", instance="a"}', values: 1x4 0x25}
+      - {series: 'leader_election_master_status{job="planeguard", instance="b"}', values: 0x9 1x4 0x15}
+      - {series: 'leader_election_master_status{job="kube-scheduler", instance="c"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: PlaneguardNoLeader}
+      - eval_time: 21m
+        alertname: PlaneguardNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No planeguard replica holds the Lease.
+              description: Replicas are running, but none has been allowed to write for 5 minutes.
+
+  - name: renewals that keep failing, but not one outage
+    interval: 1m
+    input_series:
+      - {series: 'planeguard_leader_election_request_failures_total{job="planeguard", instance="a"}', values: 0+60x20}
+      - {series: 'planeguard_leader_election_request_failures_total{job="planeguard", instance="b"}', values: 0x9 78x10}
+    alert_rule_test:
+      - eval_time: 13m
+        alertname: PlaneguardRenewalsFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: A planeguard replica's Lease requests keep failing.
+              description: a can't renew or read its Lease. A leader stops writing at its renew deadline.
+
+  - name: mirroring behind, but not after a short burst
+    interval: 1m
+    input_series:
+      - {series: 'planeguard_workqueue_oldest_seconds{job="planeguard", name="mirroring"}', values: 90x2 0x6 90x10}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: PlaneguardMirroringBehind}
+      - eval_time: 16m
+        alertname: PlaneguardMirroringBehind
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: planeguard is behind on Endpoints changes.
+              description: The oldest change has waited 1m 30s, so slices may name old addresses.
+
+  - name: mirroring failing, but not another queue
+    interval: 1m
+    input_series:
+      - {series: 'planeguard_workqueue_failing{job="planeguard", name="mirroring"}', values: 0x19 2x20}
+      - {series: 'planeguard_workqueue_failing{job="planeguard", name="flowpools"}', values: 5x40}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: PlaneguardMirroringFailing}
+      - eval_time: 36m
+        alertname: PlaneguardMirroringFailing
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: planeguard can't write the slices or the label of some Endpoints.
+              description: 2 Endpoints keep failing. Their Events say why.
+
+  - name: truncated Endpoints, but not spilled ones
+    interval: 1m
+    input_series:
+      - {series: 'planeguard_mirroring_over_capacity_endpoints{job="planeguard", state="warning"}', values: 7x30}
+      - {series: 'planeguard_mirroring_over_capacity_endpoints{job="planeguard", state="truncated"}', values: 0x14 3x15}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: PlaneguardEndpointsTruncated}
+      - eval_time: 26m
+        alertname: PlaneguardEndpointsTruncated
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Some addresses get no traffic.
+              description: 3 Endpoints have addresses that are in no EndpointSlice.
+
+  - name: a saturated pool, and one whose headroom is unknown
+    interval: 1m
+    input_series:
+      - {series: 'planeguard_flowpool_condition{job="planeguard", pool="small", condition="Saturated", status="True"}', values: 1x40}
+      - {series: 'planeguard_flowpool_condition{job="planeguard", pool="large", condition="Saturated", status="False"}', values: 1x40}
+      - {series: 'planeguard_flowpool_condition{job="planeguard", pool="large", condition="HeadroomKnown", status="True"}', values: 1x19 stale}
+      - {series: 'planeguard_flowpool_condition{job="planeguard", pool="large", condition="HeadroomKnown", status="False"}', values: _x20 1x20}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: PlaneguardPoolSaturated
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: small}
+            exp_annotations:
+              summary: A FlowPool is too small for its operators.
+              description: Requests in FlowPool small are refused or queue for long.
+      - {eval_time: 19m, alertname: PlaneguardHeadroomUnknown}
+      - eval_time: 36m
+        alertname: PlaneguardHeadroomUnknown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: planeguard can't read the API servers' metrics.
+              description: Pools still protect their operators, but saturation and 429s would go unreported.
+
+  - name: a refused flow, but not one that cancels its own requests
+    interval: 1m
+    input_series:
+      - {series: 'planeguard_operatorflow_recent_rejected_requests{job="planeguard", flow="etcd", reason="queue-full"}', values: 12x10}
+      - {series: 'planeguard_operatorflow_recent_rejected_requests{job="planeguard", flow="dns", reason="cancelled"}', values: 12x10}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: PlaneguardFlowRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, flow: etcd}
+            exp_annotations:
+              summary: A protected operator is getting 429s.
+              description: 12 requests of OperatorFlow etcd were refused in the last minute.
+
+  - name: a shadowed flow, but not a ready one
+    interval: 1m
+    input_series:
+      - {series: 'planeguard_operatorflow_condition{job="planeguard", flow="dns", condition="Shadowed", status="True"}', values: 1x15}
+      - {series: 'planeguard_operatorflow_condition{job="planeguard", flow="etcd", condition="Shadowed", status="False"}', values: 1x15}
+      - {series: 'planeguard_operatorflow_condition{job="planeguard", flow="etcd", condition="Ready", status="True"}', values: 1x15}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: PlaneguardFlowIneffective
+        exp_alerts:
+          - exp_labels: {severity: warning, flow: dns, condition: Shadowed}
+            exp_annotations:
+              summary: An operator's requests do not reach its pool.
+              description: OperatorFlow dns is Shadowed.
