@@ -70,3 +70,10 @@ test-versions: ## Run the tests on the oldest and the newest supported Kubernete
 	for version in $(KUBERNETES_VERSIONS); do \
 		KUBEBUILDER_ASSETS= PLANEGUARD_SANDBOX_VERSION=$$version $(MAKE) test || exit; \
 	done
+
+.PHONY: bench-cli top-picture
+bench-cli: install ## Time --help and --version
+	$(BIN)/python benchmarks/cli.py $(ARGS)
+
+top-picture: install ## Redraw docs/top.svg under a flood (about 1 minute)
+	$(BIN)/python benchmarks/top_picture.py docs/top.svg

@@ -214,14 +214,14 @@ def _syntax_error(source: str, text: str, error: Exception) -> CommandError:
 def _objects(source: str, body: Any) -> Iterator[Document]:
     if not isinstance(body, dict):
         raise CommandError(f"{source}: not a Kubernetes object, which has apiVersion and kind")
-    kind, items = body.get("kind"), body.get("items")
-    if not (isinstance(kind, str) and kind.endswith("List") and "items" in body):
+    if "items" not in body:  # As for kubectl, that field is what makes a list.
         yield Document(source, body)
         return
-    if not isinstance(items, list | None):
+    if not isinstance(body["items"], list | None):
         raise CommandError(f"{source}: items: must be a list")
     # The API server leaves these out of the items of a typed list, such as a FlowSchemaList.
-    implied = {"apiVersion": body.get("apiVersion"), "kind": kind.removesuffix("List")}
-    for index, item in enumerate(items or ()):
-        whole = implied | item if isinstance(item, dict) and kind != "List" else item
+    kind = str(body.get("kind", "")).removesuffix("List")
+    implied = {"apiVersion": body.get("apiVersion"), "kind": kind} if kind else {}
+    for index, item in enumerate(body["items"] or ()):
+        whole = implied | item if isinstance(item, dict) else item
         yield from _objects(f"{source}, items[{index}]", whole)

@@ -118,6 +118,8 @@ def _list(request: Request, inputs: Inputs, cap: int) -> Cost:
             "misspelt, or too new to have been counted"
         )
         return Cost(1, "an uncounted resource costs the minimum", assumptions=(assumption,))
+    if not inputs.objects:
+        return Cost(1, f"the server's last count found no {request.resource}")
 
     cached, assumptions = _from_cache(request, inputs)
     stored = inputs.objects
@@ -128,7 +130,7 @@ def _list(request: Request, inputs: Inputs, cap: int) -> Cost:
     if inputs.size_based:
         loaded = 1 if request.name else max(page, stored // 2) if filters else page
         average = inputs.average_bytes
-        if not average and stored:
+        if not average:
             average = _UNMEASURED_OBJECT_BYTES
             assumptions += ("the server has not measured these objects, and takes the largest",)
         size = loaded * average

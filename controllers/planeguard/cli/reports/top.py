@@ -142,7 +142,7 @@ async def watch(client: Client, seconds: float, schemas: int, once: bool) -> Non
         await sample(client, view)
         draw(screen, view)
         return
-    with Live(view, console=screen, screen=True, auto_refresh=False) as live:
+    with Live(view, console=screen, screen=True, auto_refresh=False, redirect_stdout=False) as live:
         while True:
             live.refresh()
             await asyncio.sleep(seconds)
