@@ -119,7 +119,7 @@ rules:
   - apiGroups: [""]
     resources: [services, endpoints]
     resourceNames: [planeguard-canary]
-    verbs: [update, delete]
+    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -86,13 +86,15 @@ rules:
   {{- end }}
   {{- if .Values.mirroring.enabled }}
   # The canary, which tests whether the built-in mirroring controller works.
+  {{- if eq .Values.mirroring.mode "auto" }}
   - apiGroups: [""]
     resources: [services, endpoints]
     verbs: [create]
+  {{- end }}
   - apiGroups: [""]
     resources: [services, endpoints]
     resourceNames: [planeguard-canary]
-    verbs: [update, delete]
+    verbs: [delete]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -13,12 +13,16 @@ from planeguard.sandbox.processes import Process, Workspace
 
 class Operator(Process):
     def __init__(
-        self, workspace: Workspace, arguments: Sequence[str], env: Mapping[str, str] | None = None
+        self,
+        workspace: Workspace,
+        arguments: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        launcher: Sequence[str] = (sys.executable, "-m", "planeguard", "run"),
     ) -> None:
         self.probe_address = f"127.0.0.1:{free_port()}"
         self.metrics_address = f"127.0.0.1:{free_port()}"
         command = [
-            *(sys.executable, "-m", "planeguard", "run"),
+            *launcher,
             *arguments,
             f"--health-probe-bind-address={self.probe_address}",
             f"--metrics-bind-address={self.metrics_address}",

@@ -1,0 +1,44 @@
+"""Stands in for the kubelet: prepares what it would give the chart's container."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tests.chart.helm import DEPLOYMENTS, container_of
+
+ACCOUNT_MOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+
+@dataclass
+class Pod:
+    args: list[str]
+    env: dict[str, str]
+    mounts: dict[str, Path]  # From the path in the container to a folder here.
+
+
+def pod_of(sandbox, namespace):
+    deployment = sandbox.api.get(DEPLOYMENTS, namespace, "planeguard")
+    spec, container = deployment["spec"]["template"]["spec"], container_of(deployment)
+    fields = {"metadata.namespace": namespace, "metadata.name": "planeguard-0"}
+    env = {
+        each["name"]: each.get("value") or fields[each["valueFrom"]["fieldRef"]["fieldPath"]]
+        for each in container["env"]
+    }
+    server = urlsplit(sandbox.url)
+    env |= {"KUBERNETES_SERVICE_HOST": server.hostname, "KUBERNETES_SERVICE_PORT": str(server.port)}
+
+    mounts = {}
+    for path in (ACCOUNT_MOUNT, *(mount["mountPath"] for mount in container["volumeMounts"])):
+        mounts[path] = sandbox.workspace.new_path("volume")
+        mounts[path].mkdir()
+        mounts[path].chmod(0o777)
+    account = mounts[ACCOUNT_MOUNT]
+    token = sandbox.service_account_token(namespace, spec["serviceAccountName"])
+    (account / "token").write_text(token)
+    (account / "namespace").write_text(namespace)
+    shutil.copy(sandbox.authority.certificate, account / "ca.crt")
+
+    args = [re.sub(r"\$\((\w+)\)", lambda found: env[found[1]], arg) for arg in container["args"]]
+    return Pod(args, env, mounts)

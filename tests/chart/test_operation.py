@@ -1,0 +1,213 @@
+"""planeguard with the chart's own arguments, environment and permissions, and its monitoring.
+
+One run uses every feature, and the tests then judge what it did. The last one uninstalls.
+"""
+
+import contextlib
+import re
+import sys
+from types import SimpleNamespace
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from hack.generate import CHART
+from planeguard.api import names
+from planeguard.api.resources import (
+    CLUSTER_ROLES,
+    ENDPOINT_SLICES,
+    ENDPOINTS,
+    FLOW_POOLS,
+    FLOW_SCHEMAS,
+    LEASES,
+    OPERATOR_FLOWS,
+    PRIORITY_LEVELS,
+    SERVICES,
+)
+from planeguard.cli.scenes.services import create_service, over_capacity, served
+from planeguard.sandbox import GARBAGE_COLLECTOR, Operator, wait_for
+from planeguard.sandbox.binaries import helm
+from tests.chart.helm import render
+from tests.chart.monitoring import documented, selectors
+from tests.chart.pod import ACCOUNT_MOUNT, pod_of
+
+HOME = "planeguard"
+USER = f"system:serviceaccount:{HOME}:planeguard"
+POOL = "control-plane-operators"
+
+# Mounting at the real path needs root, so the process is told where the account's files are.
+IN_CLUSTER = """
+import pathlib, sys
+from planeguard.cli.main import main
+from planeguard.kube import connection
+connection.SERVICE_ACCOUNT = pathlib.Path(sys.argv.pop(1))
+main()
+"""
+
+
+def start(sandbox):
+    pod = pod_of(sandbox, HOME)
+    command, *args = pod.args
+    for inside, here in pod.mounts.items():
+        args = [arg.replace(f"={inside}", f"={here}") for arg in args]
+    launcher = [sys.executable, "-c", IN_CLUSTER, str(pod.mounts[ACCOUNT_MOUNT]), command]
+    operator = Operator(sandbox.workspace, args, pod.env | {"KUBECONFIG": ""}, launcher)
+    return operator.start().wait_ready()
+
+
+def lease(api):
+    return api.find(LEASES, HOME, names.LEASE_NAME) or {"metadata": {}, "spec": {}}
+
+
+def mode(api):
+    return lease(api)["metadata"].get("annotations", {}).get(names.MODE_ANNOTATION)
+
+
+def use_fast_takeover(api, operator):
+    crashed = wait_for(lambda: lease(api)["spec"].get("holderIdentity"))
+    operator.restart().wait_ready()
+    wait_for(lambda: lease(api)["spec"]["holderIdentity"] != crashed, "a takeover before 137 s")
+
+
+def use_flow_control(api):
+    def seats():
+        return api.get(FLOW_POOLS, "", POOL).get("status", {}).get("seats", {}).get("nominal")
+
+    before = wait_for(seats, "headroom")
+    api.patch(FLOW_POOLS, "", POOL, {"spec": {"shares": 20}})
+    for name in ("spare", "etcd"):
+        wait_for(lambda name=name: api.find(FLOW_SCHEMAS, "", f"planeguard-lease-{name}"))
+    api.patch(OPERATOR_FLOWS, "", "spare", {"spec": {"protectLeases": False, "precedence": 3000}})
+    wait_for(lambda: not api.find(FLOW_SCHEMAS, "", "planeguard-lease-spare"))
+    wait_for(lambda: (seats() or 0) > before, "more seats")
+
+
+def use_mirroring(api, shop):
+    wait_for(lambda: mode(api) == "replace" and served(api, shop, "small") == 3, "a takeover")
+    wait_for(lambda: served(api, shop, "large") == 1200, "spill")
+    wait_for(lambda: over_capacity(api, shop, "large") == "warning", "the label")
+
+    small = api.get(ENDPOINTS, shop, "small")
+    small["subsets"][0]["addresses"].pop()
+    api.replace(ENDPOINTS, small)
+    wait_for(lambda: served(api, shop, "small") == 2, "an update")
+    api.delete(SERVICES, shop, "small")
+    wait_for(lambda: served(api, shop, "small") == 0, "a delete")
+
+    for value in ("truncate", "spill", "truncate", "spill"):
+        api.patch(ENDPOINTS, shop, "large", overflow(value))
+        label = {"truncate": "truncated", "spill": "warning"}[value]
+        wait_for(lambda label=label: over_capacity(api, shop, "large") == label)
+    wait_for(lambda: any(event["count"] > 1 for event in api.events(shop)), "a repeated Event")
+
+
+def overflow(value):
+    return {"metadata": {"annotations": {names.OVERFLOW_ANNOTATION: value}}}
+
+
+@pytest.fixture(scope="module")
+def run(sandbox):
+    api, shop = sandbox.api, sandbox.create_namespace()
+    flows = [f"--set=flows.{n}.users={{{n}}},flows.{n}.pool={POOL}" for n in ("etcd", "spare")]
+    sandbox.run([helm(), "install", "planeguard", CHART, "-n", HOME, "--create-namespace", *flows])
+    sandbox.controller_manager(controllers=[GARBAGE_COLLECTOR])
+    create_service(api, shop, "small", 3)
+    create_service(api, shop, "large", 1200)
+    api.patch(ENDPOINTS, shop, "large", overflow("spill"))
+
+    operator = start(sandbox)
+    use_fast_takeover(api, operator)
+    use_flow_control(api)
+    use_mirroring(api, shop)
+    with sandbox.controller_manager():
+        create_service(api, shop, "late", 1)
+        wait_for(lambda: mode(api) == "complement", "the hand-back")
+        wait_for(lambda: not api.find(SERVICES, HOME, names.CANARY_NAME), "the canary to go")
+    return SimpleNamespace(operator=operator, shop=shop)
+
+
+def test_nothing_was_forbidden(sandbox, run):
+    assert sandbox.audit.entries(user=USER)
+    assert sandbox.audit.entries(user=USER, status=403) == []
+
+
+def test_every_permission_was_used(sandbox, run):
+    used = {
+        (entry.group, "/".join(filter(None, (entry.resource, entry.subresource))) or entry.uri)
+        + (entry.verb, name)
+        for entry in sandbox.audit.entries(user=USER)
+        for name in (entry.name, None)
+    }
+    granted = {
+        (group, target, verb, name)
+        for role in render().values()
+        if role["kind"] in ("Role", "ClusterRole")
+        for rule in role["rules"]
+        for group in rule.get("apiGroups", [""])
+        for target in rule.get("resources") or rule["nonResourceURLs"]
+        for verb in rule["verbs"]
+        for name in rule.get("resourceNames", [None])
+    }
+    # Admission checks this one, so it is never a request. The next test covers it.
+    assert granted - used == {("", "endpoints/finalizers", "update", None)}
+
+
+def test_owner_references_need_the_finalizers_permission(sandbox, api, run):
+    itself = sandbox.api_for(token=sandbox.service_account_token(HOME, "planeguard"))
+    ordinary = f"{names.MANAGED_BY_LABEL}={names.MANAGED_BY_MIRRORING}"
+    owners = api.list(ENDPOINT_SLICES, run.shop, ordinary)[0]["metadata"]["ownerReferences"]
+    body = {"metadata": {"name": "probe", "ownerReferences": owners}, "addressType": "IPv4"}
+
+    def status():
+        return itself.request("POST", ENDPOINT_SLICES.path(run.shop) + "?dryRun=All", body).status
+
+    assert status() == 201
+    rules = api.get(CLUSTER_ROLES, "", "planeguard")["rules"]
+    fewer = [rule for rule in rules if rule.get("resources") != ["endpoints/finalizers"]]
+    api.patch(CLUSTER_ROLES, "", "planeguard", {"rules": fewer})
+    wait_for(lambda: status() == 403)
+    api.patch(CLUSTER_ROLES, "", "planeguard", {"rules": rules})
+
+
+def test_alerts_and_panels_name_exported_series(run):
+    def missing():
+        families = text_string_to_metric_families(run.operator.metrics())
+        samples = [sample for family in families for sample in family.samples]
+        return [
+            (name, values, keys)
+            for name, values, keys in selectors()
+            if not any(
+                s.name == name and values.items() <= s.labels.items() and keys <= s.labels.keys()
+                for s in samples
+            )
+        ]
+
+    with contextlib.suppress(TimeoutError):
+        wait_for(lambda: not missing(), timeout=30)
+    assert missing() == []
+
+
+def test_the_documented_metrics_are_the_exported_ones(run):
+    exported = set(re.findall(r"^# TYPE (\S+)", run.operator.metrics(), re.M))
+    assert documented("Metrics") == {name for name in exported if not name.startswith("process_")}
+
+
+def test_uninstall_leaves_only_ordinary_slices(sandbox, api, run):
+    create_service(api, run.shop, "unmirrored", 1)
+    wait_for(lambda: api.find(ENDPOINTS, HOME, names.CANARY_NAME), "a new canary")
+    assert served(api, run.shop, "large") == 1200
+
+    # The Pod outlives its roles by a moment, as it would on a cluster.
+    sandbox.run([helm(), "uninstall", "planeguard", "-n", HOME])
+    assert run.operator.stop() == 0
+
+    def leftovers():
+        return [
+            each["metadata"]["name"]
+            for resource in (FLOW_SCHEMAS, PRIORITY_LEVELS, SERVICES, ENDPOINTS)
+            for each in api.list(resource)
+            if each["metadata"]["name"].startswith("planeguard")
+        ]
+
+    wait_for(lambda: not leftovers() and served(api, run.shop, "large") == 1000, "the collector")
+    assert served(api, run.shop, "late") == 1
