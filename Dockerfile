@@ -17,7 +17,7 @@ LABEL org.opencontainers.image.title="planeguard" org.opencontainers.image.licen
 COPY --from=build /opt/planeguard /opt/planeguard
 # The official images ship the standard library without bytecode, and a read-only root file system
 # can't keep any. Importing the operator once compiles the modules that it uses.
-RUN env -u PYTHONDONTWRITEBYTECODE /opt/planeguard/bin/python -c "import planeguard.cli.main, kopf, kubernetes.aio"
+RUN env -u PYTHONDONTWRITEBYTECODE /opt/planeguard/bin/python -c "import planeguard.cli.main, planeguard.manager.operator"
 ENV PATH=/opt/planeguard/bin:${PATH} PYTHONUNBUFFERED=1
 # Numeric, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532

@@ -106,7 +106,7 @@ def values_schema() -> str:
             endpointsPerSlice=number(1, 1000),
             maxSpill=number(0),
             maxEndpointsPerSubset=number(1, 1000),
-            concurrentServiceEndpointSyncs=or_null(number(1, 50)),
+            concurrentServiceEndpointSyncs=number(1, 50),
             endpointSliceUpdatesBatchPeriod=text(_DURATION),
         ),
         flowControl=closed(enabled=FLAG),

@@ -51,5 +51,5 @@ def pytest_runtest_makereport(item, call):
     if report.failed and call.when == "call" and sandbox:
         for process in sandbox.workspace.processes:
             if process not in (sandbox.etcd, sandbox.apiserver):
-                report.sections.append((process.log_path.name, process.tail(40)))
+                report.sections.append((process.log_path.name, process.tail(25)))
     return report

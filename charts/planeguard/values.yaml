@@ -48,9 +48,9 @@ mirroring:
   maxSpill: 10000
   # Addresses mirrored per subset. Must equal kube-controller-manager's flag of this name.
   maxEndpointsPerSubset: 1000
-  # How many Services are reconciled at once. Unset means planeguard's default.
-  concurrentServiceEndpointSyncs: null
-  # How long to gather changes to one Endpoints before writing its slices.
+  # How many Services are reconciled at once, up to 50.
+  concurrentServiceEndpointSyncs: 5
+  # How long to wait before reacting to a changed slice.
   endpointSliceUpdatesBatchPeriod: 0s
 
 flowControl:

@@ -103,8 +103,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: Some addresses get no traffic.
-              description: 3 Endpoints have addresses that are in no EndpointSlice.
+              summary: Some Endpoints are cut off at their capacity.
+              description: 3 Endpoints are truncated. For a Service with no selector, the addresses left out get no traffic.
 
   - name: a saturated pool, and one whose headroom is unknown
     interval: 1m

@@ -6,6 +6,7 @@ One run uses every feature, and the tests then judge what it did. The last one u
 import contextlib
 import re
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -75,10 +76,14 @@ def use_flow_control(api):
 
     before = wait_for(seats, "headroom")
     api.patch(FLOW_POOLS, "", POOL, {"spec": {"shares": 20}})
-    for name in ("spare", "etcd"):
-        wait_for(lambda name=name: api.find(FLOW_SCHEMAS, "", f"planeguard-lease-{name}"))
-    api.patch(OPERATOR_FLOWS, "", "spare", {"spec": {"protectLeases": False, "precedence": 3000}})
-    wait_for(lambda: not api.find(FLOW_SCHEMAS, "", "planeguard-lease-spare"))
+    api.patch(OPERATOR_FLOWS, "", "etcd", {"spec": {"precedence": 3000}})
+    for owner, resource, generated in (
+        (OPERATOR_FLOWS, FLOW_SCHEMAS, "planeguard-flow-spare"),
+        (FLOW_POOLS, PRIORITY_LEVELS, "planeguard-pool-spare"),
+    ):
+        wait_for(partial(api.find, resource, "", generated))
+        api.delete(owner, "", "spare")
+        wait_for(lambda r=resource, name=generated: not api.find(r, "", name))
     wait_for(lambda: (seats() or 0) > before, "more seats")
 
 
@@ -91,8 +96,17 @@ def use_mirroring(api, shop):
     small["subsets"][0]["addresses"].pop()
     api.replace(ENDPOINTS, small)
     wait_for(lambda: served(api, shop, "small") == 2, "an update")
-    api.delete(SERVICES, shop, "small")
+    (taken,) = api.list(ENDPOINT_SLICES, shop, f"{names.SERVICE_NAME_LABEL}=small")
+    unlabel = {"metadata": {"labels": {names.SERVICE_NAME_LABEL: None}}}
+    api.patch(ENDPOINT_SLICES, shop, taken["metadata"]["name"], unlabel)
+    wait_for(lambda: served(api, shop, "small") == 2, "a slice under another name")
+    api.patch(SERVICES, shop, "small", {"spec": {"selector": {"app": "small"}}})
     wait_for(lambda: served(api, shop, "small") == 0, "a delete")
+    api.patch(ENDPOINTS, shop, "small", {"metadata": {"labels": {"selected": "true"}}})
+    create_service(api, shop, "barrier", 1)  # Its slice shows that the patch has been seen.
+    wait_for(lambda: served(api, shop, "barrier"))
+    api.patch(SERVICES, shop, "small", {"spec": {"selector": None}})
+    wait_for(lambda: served(api, shop, "small") == 2, "the addresses to be read again")
 
     for value in ("truncate", "spill", "truncate", "spill"):
         api.patch(ENDPOINTS, shop, "large", overflow(value))
@@ -109,8 +123,8 @@ def overflow(value):
 def run(sandbox):
     api, shop = sandbox.api, sandbox.create_namespace()
     flows = [f"--set=flows.{n}.users={{{n}}},flows.{n}.pool={POOL}" for n in ("etcd", "spare")]
-    sandbox.run([helm(), "install", "planeguard", CHART, "-n", HOME, "--create-namespace", *flows])
-    sandbox.controller_manager(controllers=[GARBAGE_COLLECTOR])
+    options = ["-n", HOME, "--create-namespace", "--set=pools.spare.shares=1", *flows]
+    sandbox.run([helm(), "install", "planeguard", CHART, *options])
     create_service(api, shop, "small", 3)
     create_service(api, shop, "large", 1200)
     api.patch(ENDPOINTS, shop, "large", overflow("spill"))
@@ -193,6 +207,7 @@ def test_the_documented_metrics_are_the_exported_ones(run):
 
 
 def test_uninstall_leaves_only_ordinary_slices(sandbox, api, run):
+    sandbox.controller_manager(controllers=[GARBAGE_COLLECTOR])
     create_service(api, run.shop, "unmirrored", 1)
     wait_for(lambda: api.find(ENDPOINTS, HOME, names.CANARY_NAME), "a new canary")
     assert served(api, run.shop, "large") == 1200

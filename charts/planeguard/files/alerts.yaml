@@ -67,8 +67,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Some addresses get no traffic.
-          description: "{{ $value }} Endpoints have addresses that are in no EndpointSlice."
+          summary: Some Endpoints are cut off at their capacity.
+          description: "{{ $value }} Endpoints are truncated. For a Service with no selector, the addresses left out get no traffic."
 
   - name: planeguard-flow-control
     rules:

@@ -74,9 +74,7 @@ spec:
             - --mirroring-max-spill={{ int .maxSpill }}
             - --mirroring-max-endpoints-per-subset={{ int .maxEndpointsPerSubset }}
             - --mirroring-endpointslice-updates-batch-period={{ .endpointSliceUpdatesBatchPeriod }}
-            {{- with .concurrentServiceEndpointSyncs }}
-            - --mirroring-concurrent-service-endpoint-syncs={{ int . }}
-            {{- end }}
+            - --mirroring-concurrent-service-endpoint-syncs={{ int .concurrentServiceEndpointSyncs }}
             {{- end }}
             {{- end }}
           env:

@@ -23,14 +23,14 @@ rules:
   # The patch is the over-capacity label.
   - apiGroups: [""]
     resources: [endpoints]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   # A slice's owner reference blocks the deletion of its Endpoints, as the built-in's does.
   - apiGroups: [""]
     resources: [endpoints/finalizers]
     verbs: [update]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    verbs: [list, watch, create, update, delete]
+    verbs: [get, list, watch, create, update, delete]
   # Owner references need this role's UID.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
@@ -40,7 +40,7 @@ rules:
   {{- if .Values.flowControl.enabled }}
   - apiGroups: [planeguard.dev]
     resources: [flowpools, operatorflows]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [planeguard.dev]
     resources: [flowpools/status, operatorflows/status]
     verbs: [update]

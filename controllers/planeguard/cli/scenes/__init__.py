@@ -5,7 +5,7 @@ title. It may name `APISERVER_FLAGS`, which then hold for the whole demo.
 """
 
 SCENES = (
-    "election",
     "mirroring",
     "spill",
+    "election",
 )
