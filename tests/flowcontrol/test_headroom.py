@@ -94,8 +94,8 @@ def test_trouble_is_remembered_for_a_minute(quiet_scrapes, remembered):
         ("nominal", 157, 158, True),
         ("current", 157, 165, False),
         ("current", 157, 105, True),
-        ("demand", 0, 1, False),
-        ("demand", 0, 2, True),
+        ("demand", 0, 3, False),
+        ("demand", 0, 4, True),
         ("requestsPerSecond", 0.1, 0.3, False),
         ("requestsPerSecond", 100, 115, False),
         ("requestsPerSecond", 3, 0, True),
@@ -106,6 +106,12 @@ def test_trouble_is_remembered_for_a_minute(quiet_scrapes, remembered):
 )
 def test_only_a_change_that_matters_is_written(name, old, new, written):
     assert headroom.matters({"nested": {name: old}}, {"nested": {name: new}}) is written
+
+
+def test_a_rate_over_a_few_seconds_has_to_move_further():
+    old, new = {"requestsPerSecond": 0.4}, {"requestsPerSecond": 1.5}
+    assert headroom.matters(old, new, seconds=60)
+    assert not headroom.matters(old, new, seconds=5)
 
 
 @pytest.mark.parametrize(

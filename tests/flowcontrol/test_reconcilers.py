@@ -19,6 +19,7 @@ from planeguard.sandbox import GARBAGE_COLLECTOR, Sandbox, wait_for
 from planeguard.sandbox.faults import Answer
 from tests.flowcontrol.objects import condition, event, flow, pool, schema
 from tests.flowcontrol.permissions import USER, grant, start
+from tests.flowcontrol.webhook import mutating_webhook
 
 EXAMPLES = Path(__file__).parents[2] / "manifests" / "examples"
 
@@ -199,6 +200,15 @@ def test_it_backs_off_from_another_controller(sandbox, api):
     api.patch(FLOW_POOLS, "", "fought", {"spec": {"lendablePercent": 90}})
     condition(api, FLOW_POOLS, "fought", "Contested", "False")
     condition(api, FLOW_POOLS, "fought", "Ready")
+
+
+def test_a_write_that_admission_undoes_counts_as_a_contest(sandbox, api):
+    patch = [{"op": "replace", "path": "/spec/limited/lendablePercent", "value": 90}]
+    with mutating_webhook(sandbox, PRIORITY_LEVELS, patch):
+        api.create(FLOW_POOLS, pool("mutated"))
+        ready = condition(api, FLOW_POOLS, "mutated", "Ready", "False", "Contested")
+    assert "lendablePercent" in ready["message"]
+    condition(api, FLOW_POOLS, "mutated", "Ready")
 
 
 def test_a_foreign_object_is_never_taken_over_or_deleted(sandbox, api):

@@ -1,4 +1,4 @@
-"""Watches the four kinds, and tells the reconcilers and the scraper what a change means for them."""
+"""Watches the four kinds, and tells the reconcilers and the scraper what each change means."""
 
 from prometheus_client import Counter
 

@@ -23,10 +23,10 @@ REJECTION_FIELDS = {
 # its value. They absorb the ripple of an idle cluster. The other figures are exact.
 _TOLERANCES = {
     "current": (0, 0.1),
-    "demand": (1, 0.2),
+    "demand": (3, 0.2),
     "utilisationPercent": (5, 0.0),
     "queuedRequests": (0, 0.2),
-    "waitP99Milliseconds": (5, 0.0),
+    "waitP99Milliseconds": (20, 0.0),
     "requestsPerSecond": (0.25, 0.2),
     **dict.fromkeys(["total", *REJECTION_FIELDS.values()], (0, 0.2)),
 }
@@ -59,6 +59,10 @@ class History:
     @property
     def intervals(self) -> list[Interval]:
         return [step.interval for step in self.steps if step.interval]
+
+    @property
+    def seconds(self) -> float:
+        return sum(interval.seconds for interval in self.intervals)
 
     def traffic(self, wanted: Callable[[Route], bool]) -> Traffic:
         routes = (item for interval in self.intervals for item in interval.traffic.items())
@@ -98,9 +102,9 @@ def pool_figures(servers: Sequence[History], level: str) -> Object:
 def flow_figures(servers: Sequence[History], schemas: Container[str]) -> Object:
     """The figures of an OperatorFlow's status. Empty until a server has been read twice."""
     measured = [
-        (server.traffic(lambda route: route.schema in schemas), sum(i.seconds for i in intervals))
+        (server.traffic(lambda route: route.schema in schemas), server.seconds)
         for server in servers
-        if (intervals := server.intervals)
+        if server.seconds
     ]
     if not measured:
         return {}
@@ -112,16 +116,19 @@ def flow_figures(servers: Sequence[History], schemas: Container[str]) -> Object:
     }
 
 
-def matters(old: Object, new: Object) -> bool:
-    """Whether the figures have moved by enough to be written."""
+def matters(old: Object, new: Object, seconds: float = WINDOW_SECONDS) -> bool:
+    """Whether the figures, measured over this long, have moved by enough to be written."""
     if old.keys() != new.keys():
         return True
     for name, value in new.items():
         if isinstance(value, dict):
-            if matters(old[name], value):
+            if matters(old[name], value, seconds):
                 return True
             continue
         amount, part = _TOLERANCES.get(name, (0, 0.0))
+        if name == "requestsPerSecond":
+            # Over a new leader's first few seconds, a handful of requests is a high rate.
+            amount *= WINDOW_SECONDS / seconds
         if abs(value - old[name]) > max(amount, part * old[name]):
             return True
     return False

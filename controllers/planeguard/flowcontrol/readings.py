@@ -77,7 +77,7 @@ class Interval:
 
 
 def read(text: bytes, time: float, only: str = "") -> Reading:
-    """Parse /metrics. Raises ValueError if it is malformed. Without flow control, `levels` is empty.
+    """Parse /metrics, or raise ValueError. Without flow control, `levels` is empty.
 
     With `only`, the histograms are read just for schemas and levels whose name starts with it.
     """

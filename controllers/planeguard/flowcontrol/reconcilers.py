@@ -122,6 +122,8 @@ class Reconciler(ABC, Generic[Owner]):
         if not self._cluster.dry_run:
             self._streaks[name] = (version, plan.streaks)
             self._repairs.inc(sum(event.reason == "Repaired" for event in plan.events))
+            if plan.writes:
+                self.queue.add(name)  # An admission webhook may have undone the write.
         if plan.revisit is not None:
             self.queue.add_after(name, plan.revisit - time.monotonic())
         await self._conclude(body, owner, plan)
@@ -237,6 +239,6 @@ class FlowReconciler(Reconciler[OperatorFlow]):
         if rendering.schema_name(name) not in schemas:
             return Measurement({}, "NotInPlace", "The flow has no FlowSchema to measure.")
         if figures := headroom.flow_figures(survey.servers, schemas):
-            return Measurement(figures)
+            return Measurement(figures, seconds=max(server.seconds for server in survey.servers))
         message = "No two readings in a row came from the same API server process."
         return Measurement({}, "NoInterval", message)

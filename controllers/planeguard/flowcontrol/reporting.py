@@ -31,6 +31,7 @@ class Measurement:
     figures: Object = field(default_factory=dict)
     reason: str = "MetricsRead"
     message: str = "The figures come from the API servers' own metrics."
+    seconds: float = headroom.WINDOW_SECONDS
 
 
 def stored_conditions(body: Object) -> dict[str, Object]:
@@ -52,7 +53,7 @@ def is_news(body: Object, measurement: Measurement) -> bool:
     stored = stored_conditions(body)
     fresh = _judge(measurement, "")
     return (
-        headroom.matters(_stored_figures(body), measurement.figures)
+        headroom.matters(_stored_figures(body), measurement.figures, measurement.seconds)
         or any(verdict.reason != stored.get(verdict.type, {}).get("reason") for verdict in fresh)
         or stored["HeadroomKnown"]["message"] != measurement.message
     )

@@ -89,6 +89,7 @@ class Scraper:
         return self.survey is not None and self.survey.began >= created + _SETTLE / 2
 
     async def run(self) -> None:
+        await asyncio.sleep(_SHORTEST_GAP)  # A new leader's first reconciles come first.
         try:
             while True:
                 self._woken.clear()
@@ -108,7 +109,7 @@ class Scraper:
         survey = await self._round()
         # Neither one lost scrape nor the wait for a second reading should blank every status.
         if survey.failure and not (self.survey and self.survey.failure):
-            await asyncio.sleep(_SHORTEST_GAP)
+            await asyncio.sleep(_gap(survey))
             survey = await self._round()
         if survey.servers and not any(server.intervals for server in survey.servers):
             await asyncio.sleep(_WARM_UP)
@@ -124,8 +125,7 @@ class Scraper:
         return survey
 
     async def _pause(self, survey: Survey) -> None:
-        gap = max(_SHORTEST_GAP, survey.failure.retry_after if survey.failure else 0)
-        await asyncio.sleep(gap)
+        await asyncio.sleep(_gap(survey))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(max(_SETTLE, survey.began + PERIOD - time.monotonic())):
                 await self._woken.wait()
@@ -182,7 +182,7 @@ class Scraper:
             if not result.levels:
                 message = "/metrics has no apiserver_flowcontrol_*_limit_seats gauges."
                 result = Failure("MetricsMissing", message)
-        except (KubeError, ValueError) as error:
+        except (KubeError, KeyError, ValueError) as error:
             logger.debug("Cannot read the metrics of %s: %s", address or "the API server", error)
             result = _failure(error)
         self._scrapes.labels("ok" if isinstance(result, Reading) else "failed").inc()
@@ -200,9 +200,13 @@ def server_urls(endpoint_slice: Object) -> list[str]:
     ]
 
 
+def _gap(survey: Survey) -> float:
+    return max(_SHORTEST_GAP, survey.failure.retry_after if survey.failure else 0)
+
+
 def _failure(error: Exception) -> Failure:
-    if isinstance(error, ValueError):
-        return Failure("MetricsMissing", "/metrics is not in the Prometheus text format.")
+    if not isinstance(error, KubeError):
+        return Failure("MetricsMissing", "/metrics is not what an API server serves.")
     if not isinstance(error, ApiError):
         return Failure("ScrapeFailed", "No API server answered the request for /metrics.")
     if error.forbidden:

@@ -1,0 +1,70 @@
+"""An admission webhook on loopback that makes the same change to every write of a resource."""
+
+import base64
+import json
+import ssl
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from planeguard.api.resources import Resource
+from planeguard.sandbox import wait_for
+
+_KIND = "MutatingWebhookConfiguration"
+_WEBHOOKS = Resource("admissionregistration.k8s.io", "v1", f"{_KIND.lower()}s", _KIND)
+
+
+@contextmanager
+def mutating_webhook(sandbox, resource, patch):
+    called = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            called.set()
+            review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            review["response"] = {
+                "uid": review.pop("request")["uid"],
+                "allowed": True,
+                "patchType": "JSONPatch",
+                "patch": _encoded(json.dumps(patch).encode()),
+            }
+            body = json.dumps(review).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    def is_active():
+        existing = sandbox.api.list(resource)[0]
+        path = resource.path("", existing["metadata"]["name"])
+        sandbox.api.request("PUT", path, existing, params={"dryRun": "All"})
+        return called.is_set()
+
+    pair = sandbox.authority.server(sandbox.workspace.new_path("webhook"))
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(pair.certificate, pair.key)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever).start()
+        rule = {"apiGroups": [resource.group], "apiVersions": ["*"], "resources": [resource.plural]}
+        webhook = {
+            "name": "mutate.sandbox.planeguard.dev",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "rules": [{**rule, "operations": ["CREATE", "UPDATE"]}],
+            "clientConfig": {
+                "url": f"https://127.0.0.1:{server.server_port}/",
+                "caBundle": _encoded(sandbox.authority.certificate.read_bytes()),
+            },
+        }
+        try:
+            sandbox.api.create(_WEBHOOKS, {"metadata": {"name": "mutate"}, "webhooks": [webhook]})
+            wait_for(is_active, "the webhook to be called")
+            yield
+        finally:
+            server.shutdown()
+            sandbox.api.delete(_WEBHOOKS, "", "mutate")
+
+
+def _encoded(data):
+    return base64.b64encode(data).decode()
