@@ -77,3 +77,11 @@ bench-cli: install ## Time --help and --version
 
 top-picture: install ## Redraw docs/top.svg under a flood (about 1 minute)
 	$(BIN)/python benchmarks/top_picture.py docs/top.svg
+
+.PHONY: bench-flood bench-flowcontrol
+bench-flood: install ## Flood the API server, without and with an OperatorFlow (about 2 minutes)
+	$(BIN)/python benchmarks/flood.py $(ARGS)
+
+bench-flowcontrol: install ## Time repairs, first figures and idle CPU (about 3 minutes)
+	$(UV) sync --quiet --locked --inexact --group bench
+	$(BIN)/python benchmarks/flowcontrol.py $(ARGS)

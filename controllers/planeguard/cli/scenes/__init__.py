@@ -8,4 +8,5 @@ SCENES = (
     "mirroring",
     "spill",
     "election",
+    "flood",
 )
