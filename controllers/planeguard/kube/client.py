@@ -247,7 +247,9 @@ class Client:
         if response.status == HTTPStatus.UNAUTHORIZED:
             response.release()
             response = await attempt()
-        self._log_warnings(response)
+        # Those on a write are about the content of somebody's object, and come by the dozen.
+        if method == "GET":
+            self._log_warnings(response)
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
             async with response:
                 content = await response.read()
@@ -277,6 +279,7 @@ class Client:
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=80),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(),
+                max_headers=1024,
                 headers={
                     "User-Agent": f"planeguard/{__version__}",
                     "Accept": f"{_JSON}, */*",

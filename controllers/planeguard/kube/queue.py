@@ -2,7 +2,8 @@
 
 Guarantees: one key never runs twice at once; a key that is added while it waits runs once, and
 one that is added while it runs, runs again; fresh changes go ahead of sweeps and retries; a key
-that fails backs off alone. A 429 pauses every key, because the server is asking us all to wait.
+that fails backs off alone. A 429 is about all keys: it pauses the queue for as long as the server
+asks, and halves the number of workers, which then grows back one at a time.
 """
 
 import asyncio
@@ -26,6 +27,7 @@ _BACKOFF = Backoff(first=0.02, longest=60.0)
 _UNREACHABLE_PAUSE = 1.0
 # Under a steady stream of changes, the sweep still gets one turn in this many.
 _SWEEP_TURN = 10
+_REGAIN_WORKER_AFTER = 5.0
 # Conflicts are routine while a cache lags. Only a run of them is worth a warning.
 _QUIET_CONFLICTS = 8
 
@@ -77,6 +79,7 @@ class WorkQueue(Generic[K]):
         self._failures: dict[K, int] = {}
         self._sleepers: list[asyncio.Future[None]] = []
         self._paused_until = 0.0
+        self._workers_after_pause = workers
         self._turn = 0
         self._idle = asyncio.Event()
         self._succeeded = metrics.reconciles.labels(name, "success")
@@ -129,7 +132,7 @@ class WorkQueue(Generic[K]):
 
     def retry_now(self) -> None:
         """End every back-off, because the cause has probably gone."""
-        self._paused_until = 0.0
+        self._paused_until = min(self._paused_until, time.monotonic())
         for key in self._failures:
             self._failures[key] = 0
             self._add_background(key)
@@ -164,17 +167,31 @@ class WorkQueue(Generic[K]):
         while True:
             if (paused := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(min(paused, 1.0))
-            elif self._fresh or self._background:
+            elif (self._fresh or self._background) and len(self._running) < self._limit():
                 self._turn += 1
                 first, second = self._fresh, self._background
                 lane = (first or second) if self._turn % _SWEEP_TURN else (second or first)
                 key, _ = lane.popitem(last=False)
                 self._running.add(key)
+                if self._fresh or self._background:
+                    self._wake()
                 return key
             else:
                 sleeper = asyncio.get_running_loop().create_future()
                 self._sleepers.append(sleeper)
                 await sleeper
+
+    def _limit(self) -> int:
+        """How many keys may run at once."""
+        regained = int((time.monotonic() - self._paused_until) / _REGAIN_WORKER_AFTER)
+        return min(self._workers_after_pause + max(regained, 0), self._workers)
+
+    def _pause(self, seconds: float) -> None:
+        now = time.monotonic()
+        # Requests that were refused together count once.
+        if now >= self._paused_until:
+            self._workers_after_pause = max(self._limit() // 2, 1)
+        self._paused_until = max(self._paused_until, now + seconds)
 
     def _wake(self) -> None:
         while self._sleepers:
@@ -213,7 +230,7 @@ class WorkQueue(Generic[K]):
         if isinstance(error, ApiError):
             delay = max(delay, error.retry_after or 0)
             if error.throttled:
-                self._paused_until = time.monotonic() + (error.retry_after or 1.0)
+                self._pause(error.retry_after or 1.0)
             stale = (error.conflict or error.not_found) and failures < _QUIET_CONFLICTS
             routine = stale or error.namespace_terminating
         self._schedule(key, delay, self._add_background)

@@ -177,8 +177,11 @@ class Reconciler:
         self.built_in.saw_change(key, now)
         self.queue.add(key)
         if new is None:
-            self._labelled.pop(key, None)
             self._noticed.pop(key, None)
+        if new is None or (
+            new.size <= self.policy.max_per_subset and names.OVER_CAPACITY not in new.annotations
+        ):
+            self._labelled.pop(key, None)
         elif old is not None and not self.queue.active:
             # A standby notes the leader's labelling, so that a handover keeps the back-off.
             value = new.labels.get(names.OVER_CAPACITY)
