@@ -10,6 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from planeguard import __version__
+from planeguard.cli.cleanup import cleanup
 from planeguard.cli.demo import demo
 from planeguard.cli.errors import CommandError
 from planeguard.cli.explain import explain
@@ -34,6 +35,7 @@ app.command()(status)
 app.command()(top)
 app.command()(explain)
 app.command()(plan)
+app.command()(cleanup)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,8 +1,6 @@
 """Reads what `planeguard status` needs, and draws its screen."""
 
 from collections.abc import Awaitable, Sequence
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
 from rich.console import Group, RenderableType
@@ -12,7 +10,7 @@ from planeguard.api.names import OVER_CAPACITY
 from planeguard.api.resources import ENDPOINTS, FLOW_POOLS, OPERATOR_FLOWS
 from planeguard.cli.lease import find_lease
 from planeguard.cli.output import bar, bullets, counted, facts, sections, table, text
-from planeguard.cli.reading import list_installed
+from planeguard.cli.reading import list_installed, server_time
 from planeguard.cli.reports.health import Health, Member, Snapshot
 from planeguard.kube.client import Client
 from planeguard.kube.errors import ApiError
@@ -34,22 +32,13 @@ async def gather(client: Client, namespace: str | None) -> Snapshot:
             unreadable[part] = f"Not checked: {error.message}"
             return None
 
-    now = await _server_time(client)
+    now = await server_time(client)
     lease = await allowed("lease", find_lease(client, namespace))
     endpoints = await allowed("endpoints", client.list(ENDPOINTS, label_selector=OVER_CAPACITY))
     pools = await allowed("pools", list_installed(client, FLOW_POOLS))
     flows = await allowed("flows", list_installed(client, OPERATOR_FLOWS))
     server = client.connection.server
     return Snapshot(server, now, namespace, lease, endpoints or [], pools, flows, unreadable)
-
-
-async def _server_time(client: Client) -> datetime:
-    """The control plane's clock is closer to the leader's than a laptop's is."""
-    try:
-        reply = await client.request("GET", "/version")
-        return parsedate_to_datetime(reply.headers.get("Date", "")).astimezone(UTC)
-    except (ApiError, ValueError):
-        return datetime.now(UTC)
 
 
 def render(health: Health) -> RenderableType:
