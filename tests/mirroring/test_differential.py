@@ -1,0 +1,134 @@
+"""The same objects and edits go to the real built-in controller and to planeguard."""
+
+import random
+import time
+
+import pytest
+
+from planeguard.api import names
+from planeguard.api.resources import ENDPOINT_SLICES, ENDPOINTS, SERVICES
+from planeguard.sandbox import UNTHROTTLED, Sandbox, wait_for
+from planeguard.sandbox.controlplane import CONTROLLER_MANAGER_USER
+from tests.mirroring import world
+from tests.mirroring.world import PORTS, REPLACE, endpoints_body, ips, service_body, subset
+
+NAMESPACE = "differential"
+NAMES = [f"small-{n}" for n in range(70)] + [f"large-{n}" for n in range(8)] + ["x" * 63]
+GRPC = PORTS[3]
+POD = {"kind": "Pod", "name": "pod", "uid": "one"}
+CORNERS = {
+    "two-of-600": [subset(ips(600)), subset(ips(600, 1000))],
+    "no-ports-beside-ports": [subset(ips(2), ports=()), subset(ips(2))],
+    "app-protocol-twice": [subset(ips(2), ports=[GRPC]), subset(ips(2, 5), ports=[GRPC])],
+    "app-protocol-and-more": [
+        subset(ips(2), ports=[GRPC, PORTS[0]]),
+        subset(ips(2, 5), ports=[GRPC, PORTS[0]]),
+    ],
+    "unnamed-port": [subset(ips(1), ports=[{"port": 443}])],
+    "ready-and-not": [subset(ips(3), ips(1))],
+    "one-ip-two-pods": [
+        {
+            "addresses": [
+                {"ip": "10.0.0.1", "targetRef": POD | {"resourceVersion": "7"}},
+                {"ip": "10.0.0.1", "targetRef": POD | {"name": "other", "uid": "two"}},
+            ]
+        }
+    ],
+}
+
+
+@pytest.fixture(scope="module")
+def peer():
+    with Sandbox(audit=True) as peer:
+        yield peer
+
+
+def random_metadata(rng):
+    labels = [{}, {}, {"team": "a"}, {"team": "b", names.SERVICE_NAME_LABEL: "other"}]
+    labels += [{names.SKIP_MIRROR_LABEL: rng.choice(["true", "True", "false"])}]
+    annotations = [{}, {}, {}, {"note": "ü"}, {names.LEADER_ANNOTATION: ""}]
+    annotations += [{"kubectl.kubernetes.io/last-applied-configuration": "{}", "kept": "yes"}]
+    annotations += [{"endpoints.kubernetes.io/last-change-trigger-time": "2026-01-01T00:00:00Z"}]
+    return {"labels": rng.choice(labels), "annotations": rng.choice(annotations)}
+
+
+def edit(api, seed):
+    """One round of changes, which depend only on the seed."""
+    rng = random.Random(seed)
+    for name in NAMES:
+        if seed and rng.random() < 0.4:
+            continue
+        if not seed or rng.random() < 0.3:
+            api.delete(SERVICES, NAMESPACE, name, missing_ok=True)
+            external = {"type": "ExternalName", "externalName": "db.example", "clusterIP": ""}
+            spec = rng.choice(
+                [{}] * 5 + [{"selector": {}}, {"selector": {"a": "b"}}, external, None]
+            )
+            if spec is not None:
+                api.create(SERVICES, service_body(NAMESPACE, name, **spec))
+        subsets = world.random_subsets(rng, large=name.startswith("large"))
+        body = endpoints_body(NAMESPACE, name, subsets, **random_metadata(rng))
+        chance = rng.random()
+        if chance < 0.25:
+            api.delete(ENDPOINTS, NAMESPACE, name, missing_ok=True)
+        if chance > 0.1:
+            exists = api.find(ENDPOINTS, NAMESPACE, name)
+            (api.replace if exists else api.create)(ENDPOINTS, body)
+
+
+def meanings(api):
+    return sorted(map(world.meaning, world.slices(api, NAMESPACE)))
+
+
+def settle(sides, round_name):
+    for side in sides:
+        world.create(side.api, NAMESPACE, round_name, ips(1))
+    for side in sides:
+        world.wait_served(side.api, NAMESPACE, round_name, ips(1))
+    try:
+        wait_for(lambda: meanings(sides[0].api) == meanings(sides[1].api), timeout=30, interval=0.5)
+    except TimeoutError:
+        assert meanings(sides[0].api) == meanings(sides[1].api)
+
+
+def test_the_slices_mean_the_same_and_each_side_adopts_the_others(sandbox, peer):
+    sides = (sandbox, peer)
+    for side in sides:
+        side.create_namespace(NAMESPACE)
+        for name, subsets in CORNERS.items():
+            side.api.create(SERVICES, service_body(NAMESPACE, name))
+            side.api.create(ENDPOINTS, endpoints_body(NAMESPACE, name, subsets))
+    operator, built_in = sandbox.operator(*REPLACE), peer.controller_manager(*UNTHROTTLED)
+
+    for seed in range(5):
+        for side in sides:
+            edit(side.api, seed)
+        settle(sides, f"round-{seed}")
+        mirrored = world.slices(sandbox.api, NAMESPACE)
+        assert len(mirrored) > 50
+        assert {body["addressType"] for body in mirrored} == {"IPv4", "IPv6"}
+        uids = {body["metadata"]["uid"] for body in sandbox.api.list(ENDPOINTS, NAMESPACE)}
+        assert {body["metadata"]["ownerReferences"][0]["uid"] for body in mirrored} <= uids
+
+    assert operator.stop() == 0
+    built_in.stop()
+    swapped = time.time()
+    sandbox.controller_manager(*UNTHROTTLED)
+    operator = peer.operator(*REPLACE)
+    world.wait_swept(peer.api, operator)
+    settle(sides, "swapped")
+
+    def rewritten(side, user):
+        writes = side.audit.writes(swapped, user=user, resource=ENDPOINT_SLICES.plural)
+        assert [write.status for write in writes if write.verb == "create"] == [201]
+        return {write.name for write in writes if write.verb != "create"}
+
+    labelled = peer.api.list(ENDPOINT_SLICES, NAMESPACE, labels=names.OVER_CAPACITY)
+    assert labelled
+    assert rewritten(peer, "planeguard") == {body["metadata"]["name"] for body in labelled}
+    assert rewritten(sandbox, CONTROLLER_MANAGER_USER) == set()
+
+    assert operator.stop() == 0
+    restarted = time.time()
+    world.wait_swept(peer.api, peer.operator(*REPLACE))
+    assert [w for w in peer.audit.writes(restarted) if w.resource != "events"] == []
