@@ -85,3 +85,13 @@ bench-flood: install ## Flood the API server, without and with an OperatorFlow (
 bench-flowcontrol: install ## Time repairs, first figures and idle CPU (about 3 minutes)
 	$(UV) sync --quiet --locked --inexact --group bench
 	$(BIN)/python benchmarks/flowcontrol.py $(ARGS)
+
+# The benchmark runs planeguard as users do: installed from a wheel, with its bytecode.
+.PHONY: bench soak
+bench: $(UV) ## Time mirroring beside kube-controller-manager (about 30 minutes)
+	UV_PROJECT_ENVIRONMENT=.venv-bench $(UV) sync --quiet --locked --no-editable --no-dev \
+		--reinstall-package planeguard --extra sandbox --group bench --python .tools/bin/python
+	.venv-bench/bin/python -m benchmarks.mirroring $(ARGS)
+
+soak: install ## Run two replicas through ten minutes of churn and faults
+	$(BIN)/python -m tests.soak.soak $(ARGS)

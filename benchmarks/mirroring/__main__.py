@@ -1,0 +1,36 @@
+"""Runs the scenarios and prints their figures."""
+
+import argparse
+import gc
+from pathlib import Path
+
+import uvloop
+
+from benchmarks.mirroring import report, scenarios
+
+SCENARIOS = ("standard", "scale", "selectors", "storm", "idle", "large")
+CHART = Path(__file__).parents[2] / "docs/performance.svg"
+FULL_ROUNDS = 5
+
+
+async def measure(options: argparse.Namespace) -> None:
+    results = scenarios.Results()
+    for name in options.only or SCENARIOS:
+        print(name, flush=True)
+        if name == "standard":
+            await scenarios.standard(results, options.rounds, not options.skip_shipped)
+            if options.rounds >= FULL_ROUNDS and not options.skip_shipped:
+                report.draw(results.values, CHART)
+        else:
+            await getattr(scenarios, name)(results, options.other_rounds)
+    print(f"\n{report.table(results.values)}")
+
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+parser.add_argument("--only", action="append", choices=SCENARIOS, help="may be repeated")
+parser.add_argument("--rounds", type=int, default=FULL_ROUNDS, help="of the standard scenario")
+parser.add_argument("--other-rounds", type=int, default=1, help="of each other scenario")
+parser.add_argument("--skip-shipped", action="store_true", help="saves 100 s a round")
+# A collection in this process would count as the contender's delay.
+gc.disable()
+uvloop.run(measure(parser.parse_args()))

@@ -1,0 +1,60 @@
+"""The programs that are compared, and the control plane that they run on."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+import psutil
+
+from benchmarks.mirroring.workload import Workload
+from planeguard.kube.client import Client
+from planeguard.kube.connection import load_connection
+from planeguard.sandbox import UNTHROTTLED, Process, Sandbox
+
+PLANEGUARD, UNTHROTTLED_PEER, SHIPPED_PEER = "planeguard", "unthrottled", "as shipped"
+_POOL_AND_FLOWS = Path(__file__).parents[2] / "manifests/examples/openshift-control-plane.yaml"
+_START: dict[str, Callable[..., Process]] = {
+    PLANEGUARD: lambda sandbox, *flags: sandbox.operator(
+        "--mirroring-mode=replace", *flags, wait=False
+    ),
+    UNTHROTTLED_PEER: lambda sandbox: sandbox.controller_manager(*UNTHROTTLED),
+    SHIPPED_PEER: lambda sandbox: sandbox.controller_manager(),
+}
+
+
+class Running:
+    def __init__(self, process: Process) -> None:
+        self._process = psutil.Process(process.pid)
+
+    @property
+    def cpu_seconds(self) -> float:
+        times = self._process.cpu_times()
+        return float(times.user + times.system)
+
+    @property
+    def rss_mib(self) -> float:
+        return float(self._process.memory_info().rss) / 2**20
+
+    @property
+    def peak_rss_mib(self) -> float:
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+@contextmanager
+def running(sandbox: Sandbox, contender: str, *flags: str) -> Iterator[Running]:
+    process = _START[contender](sandbox, *flags)
+    yield Running(process)
+    if not process.running:
+        raise RuntimeError(f"{contender} exited:\n{process.tail()}")
+    process.stop()
+
+
+@asynccontextmanager
+async def arena(*, audit: bool = False) -> AsyncIterator[tuple[Sandbox, Workload]]:
+    """A control plane with a pool and four flows, so that every controller has work."""
+    with Sandbox(audit=audit) as sandbox:
+        sandbox.install_crds()
+        sandbox.kubectl("apply", "-f", _POOL_AND_FLOWS)
+        async with Client(await load_connection(str(sandbox.kubeconfig))) as client:
+            yield sandbox, Workload(client, sandbox.create_namespace("bench"))

@@ -1,0 +1,237 @@
+"""What is measured. Each scenario gives figures by contender, one value for each round."""
+
+import asyncio
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+
+import orjson
+
+from benchmarks.mirroring.contenders import (
+    PLANEGUARD,
+    SHIPPED_PEER,
+    UNTHROTTLED_PEER,
+    Running,
+    arena,
+    running,
+)
+from benchmarks.mirroring.workload import Workload, at_rate, new_address, service_of, until
+from planeguard.api.names import MANAGED_BY_LABEL, MANAGED_BY_SPILL, OVERFLOW_ANNOTATION
+from planeguard.api.resources import Object
+from planeguard.sandbox import Sandbox
+
+SERVICES = 2000
+PAIR = (PLANEGUARD, UNTHROTTLED_PEER)
+
+
+@dataclass
+class Results:
+    values: dict[str, dict[str, list[float]]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(list))
+    )
+
+    def add(self, figure: str, contender: str, value: float) -> None:
+        self.values[figure][contender].append(value)
+        print(f"  {contender:12} {figure}: {value:.4g}", flush=True)
+
+
+async def standard(results: Results, rounds: int, shipped: bool) -> None:
+    """A cold start on 2,000 Services, then 50 updates a second for 20 s."""
+    async with arena() as (sandbox, workload):
+        await workload.grow(SERVICES)
+        for contender in _alternating((*PAIR, SHIPPED_PEER) if shipped else PAIR, rounds):
+            async with _cold_start(sandbox, workload, contender) as (process, seconds):
+                results.add("cold start, s", contender, seconds)
+                # It writes 20 times a second, so it would only fall further and further behind.
+                if contender == SHIPPED_PEER:
+                    continue
+                await asyncio.sleep(1)
+                cpu = process.cpu_seconds
+                delays, _ = await _updates(workload, rate=50, count=1000)
+                cpu_per_update = (process.cpu_seconds - cpu) / len(delays)
+                results.add("CPU per update, ms", contender, 1000 * cpu_per_update)
+                results.add("p50, ms", contender, 1000 * statistics.median(delays))
+                results.add("p99, ms", contender, 1000 * _p99(delays))
+                results.add("RSS, MiB", contender, process.rss_mib)
+
+
+async def scale(results: Results, rounds: int) -> None:
+    """Cold starts on more and more Services, each with a change to the least recent one."""
+    async with arena() as (sandbox, workload):
+        for count in (SERVICES, 10_000, 20_000):
+            await workload.grow(count)
+            for contender in _alternating(PAIR, rounds):
+                delay: list[float] = []
+                async with _cold_start(sandbox, workload, contender, delay) as (process, seconds):
+                    results.add(f"{count:,} Services: cold start, s", contender, seconds)
+                    results.add(f"{count:,} Services: change meanwhile, s", contender, delay[0])
+                    results.add(
+                        f"{count:,} Services: peak RSS, MiB", contender, process.peak_rss_mib
+                    )
+
+
+async def selectors(results: Results, rounds: int) -> None:
+    async with arena() as (sandbox, workload):
+        await workload.grow(1)
+        for count in (0, 20_000):
+            await workload.add_selector_services(count)
+            for contender in _alternating(PAIR, rounds):
+                async with _cold_start(sandbox, workload, contender) as (process, _):
+                    await asyncio.sleep(5)
+                    results.add(
+                        f"{count:,} selector Services: RSS, MiB", contender, process.rss_mib
+                    )
+
+
+async def storm(results: Results, rounds: int) -> None:
+    """500 changes a second for a minute. A growing backlog would show as a growing delay."""
+    async with arena() as (sandbox, workload):
+        await workload.grow(SERVICES)
+        for contender in _alternating(PAIR, rounds):
+            async with _cold_start(sandbox, workload, contender):
+                delays, rate = await _updates(workload, rate=500, count=30_000)
+                results.add("storm: changes a second", contender, rate)
+                for part, span in (("first", delays[:5000]), ("last", delays[-5000:])):
+                    median = 1000 * statistics.median(span)
+                    results.add(f"storm: p50 of the {part} 10 s, ms", contender, median)
+                results.add("storm: p99, ms", contender, 1000 * _p99(delays))
+
+
+async def idle(results: Results, rounds: int) -> None:
+    async with arena(audit=True) as (sandbox, workload):
+        await workload.grow(SERVICES)
+        for contender in _alternating(PAIR, rounds):
+            async with _cold_start(sandbox, workload, contender) as (process, _):
+                # Until the pool and the flows have their first figures.
+                await asyncio.sleep(30 if contender == PLANEGUARD else 5)
+                since, cpu = time.time(), process.cpu_seconds
+                await asyncio.sleep(60)
+                results.add("idle: % of a core", contender, (process.cpu_seconds - cpu) / 0.6)
+                writes = [w for w in sandbox.audit.writes(since) if w.resource != "leases"]
+                results.add("idle: writes but the Lease", contender, len(writes))
+
+
+async def large(results: Results, rounds: int) -> None:
+    """What one change costs a watcher, and how long an address pushed out of the 1000 is away."""
+    async with arena() as (sandbox, workload):
+        await workload.grow(1, size=1000)
+        for contender in PAIR:
+            await workload.delete_slices()
+            flags = ["--mirroring-endpoints-per-slice=100"] if contender == PLANEGUARD else []
+            written: list[Object] = []
+            async with workload.watching(written.append):
+                with running(sandbox, contender, *flags):
+                    await until(lambda w=written: sum(len(s["endpoints"]) for s in w) == 1000, 60)
+                    for _ in range(10 * rounds):
+                        written.clear()
+                        await workload.change("s0", new_address())
+                        await until(lambda w=written: w, 10)
+                        await asyncio.sleep(0.3)
+                        sent = sum(len(orjson.dumps(body)) for body in written)
+                        results.add("one address of 1,000: bytes to a watcher", contender, sent)
+
+    async with arena() as (sandbox, workload):
+        workload.annotations = {OVERFLOW_ANNOTATION: "spill"}
+        await workload.grow(1, size=2500)
+        for seconds in await _pushed_out(sandbox, workload, 10 * rounds):
+            results.add("pushed out by the built-in: away for, ms", PLANEGUARD, 1000 * seconds)
+
+
+async def _pushed_out(sandbox: Sandbox, workload: Workload, count: int) -> list[float]:
+    """Add an address that sorts first, which moves the last of the 1000 to a spill slice."""
+    held: dict[str, set[str]] = {}
+    left: dict[str, float] = {}
+    spilled: dict[str, float] = {}
+
+    def seen(body: Object) -> None:
+        now, name = time.monotonic(), body["metadata"]["name"]
+        before, held[name] = held.get(name, set()), {e["addresses"][0] for e in body["endpoints"]}
+        if body["metadata"]["labels"][MANAGED_BY_LABEL] == MANAGED_BY_SPILL:
+            spilled.update(dict.fromkeys(held[name] - before, now))
+        else:
+            left.update(dict.fromkeys(before - held[name], now))
+
+    away = []
+    workload.addresses["s0"].sort(reverse=True)
+    async with workload.watching(seen):
+        with (
+            running(sandbox, SHIPPED_PEER),
+            running(sandbox, PLANEGUARD, "--mirroring-mode=complement"),
+        ):
+            await until(lambda: sum(map(len, held.values())) == 2500, 60)
+            for number in range(count):
+                left.clear()
+                await workload.change("s0", f"1.0.{number // 250}.{number % 250 + 1}")
+                await until(lambda: left and left.keys() <= spilled.keys(), 10)
+                away += [max(spilled[address] - at, 0) for address, at in left.items()]
+                await asyncio.sleep(0.3)
+    return away
+
+
+@asynccontextmanager
+async def _cold_start(
+    sandbox: Sandbox, workload: Workload, contender: str, change_delay: list[float] | None = None
+) -> AsyncIterator[tuple[Running, float]]:
+    """Time from the start of the process to the last slice. Checks every slice on leaving.
+
+    With `change_delay`, the first slice prompts a change to a Service that has none yet.
+    """
+    await workload.delete_slices()
+    await asyncio.sleep(2)
+    mirrored: dict[str, float] = {}
+    address, published = new_address(), []
+
+    def seen(body: Object) -> None:
+        mirrored.setdefault(service_of(body), time.monotonic())
+        if change_delay is not None and [address] in (e["addresses"] for e in body["endpoints"]):
+            published.append(time.monotonic())
+
+    with ExitStack() as stack:
+        async with workload.watching(seen):
+            started = time.monotonic()
+            process = stack.enter_context(running(sandbox, contender))
+            if change_delay is not None:
+                await until(lambda: mirrored, 120)
+                waiting = [name for name in workload.addresses if name not in mirrored]
+                changed = time.monotonic()
+                await workload.change(waiting[len(waiting) // 2], address)
+                await until(lambda: published, 600)
+                change_delay.append(published[0] - changed)
+            await until(lambda: len(mirrored) == len(workload.addresses), 1200)
+        yield process, max(mirrored.values()) - started
+        if wrong := await workload.wrong_slices():
+            raise RuntimeError(f"{contender} left {wrong} Services with wrong slices")
+
+
+async def _updates(workload: Workload, rate: float, count: int) -> tuple[list[float], float]:
+    """The time from sending each change to seeing it in a slice, and the rate of changes."""
+    names = list(workload.addresses)
+    sent: dict[str, tuple[int, float]] = {}
+    delays: dict[int, float] = {}
+
+    def seen(body: Object) -> None:
+        for endpoint in body["endpoints"]:
+            if change := sent.pop(endpoint["addresses"][0], None):
+                delays[change[0]] = time.monotonic() - change[1]
+
+    async def change(number: int) -> None:
+        address = new_address()
+        sent[address] = number, time.monotonic()
+        await workload.change(names[number % len(names)], address)
+
+    async with workload.watching(seen):
+        reached = await at_rate(rate, count, change)
+        await until(lambda: not sent, 300)
+    return [delays[number] for number in range(count)], reached
+
+
+def _alternating(contenders: Sequence[str], rounds: int) -> Iterator[str]:
+    for number in range(rounds):
+        yield from (reversed(contenders) if number % 2 else contenders)
+
+
+def _p99(values: Sequence[float]) -> float:
+    return statistics.quantiles(values, n=100)[98]
