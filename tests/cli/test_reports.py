@@ -14,12 +14,12 @@ import time
 
 import pytest
 import yaml
-from planeguard.sandbox.flood import SMALL_SERVER, Flood
 
 from planeguard.api.resources import FLOW_SCHEMAS, PRIORITY_LEVELS, Resource
 from planeguard.flowcontrol import readings
 from planeguard.sandbox import Sandbox, wait_for
 from planeguard.sandbox.faults import Answer
+from planeguard.sandbox.flood import SMALL_SERVER, Flood
 
 CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap")
 ETCD = "--as=system:serviceaccount:etcd:etcd-operator"

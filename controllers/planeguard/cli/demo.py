@@ -41,7 +41,8 @@ def demo(
     except ModuleNotFoundError as error:
         raise CommandError(f"the demo needs {error.name}: install planeguard[sandbox]") from None
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     try:
         perform(names, keep)
     except (SandboxError, RequestFailed, TimeoutError) as error:

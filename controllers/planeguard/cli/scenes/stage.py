@@ -2,7 +2,6 @@
 
 import importlib
 import shlex
-import signal
 import textwrap
 import time
 from collections.abc import Iterator, Sequence
@@ -83,16 +82,17 @@ def perform(names: Sequence[str], keep: bool) -> None:
 def _keep_running(sandbox: Sandbox) -> None:
     sandbox.controller_manager(controllers=(MIRRORING, GARBAGE_COLLECTOR, "namespace-controller"))
     operator = sandbox.operator()
-    print(
-        "\nThe cluster stays up, with planeguard beside the built-in mirroring controller.",
-        "In another terminal:\n",
-        f"export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}",
-        f"alias kubectl={shlex.quote(str(sandbox.binary('kubectl')))}\n",
-        f"planeguard's log:     {operator.log_path}",
-        f"planeguard's metrics: http://{operator.metrics_address}/metrics",
-        "Press Ctrl-C to stop and remove everything.",
-        sep="\n",
-        flush=True,
-    )
     with suppress(KeyboardInterrupt):
-        signal.pause()
+        print(
+            "\nThe cluster stays up, with planeguard beside the built-in mirroring controller.",
+            "In another terminal:\n",
+            f"export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}",
+            f"alias kubectl={shlex.quote(str(sandbox.binary('kubectl')))}\n",
+            f"planeguard's log:     {operator.log_path}",
+            f"planeguard's metrics: http://{operator.metrics_address}/metrics",
+            "Press Ctrl-C to stop and remove everything.",
+            sep="\n",
+            flush=True,
+        )
+        while True:
+            time.sleep(3600)

@@ -1,0 +1,43 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from planeguard.sandbox import Process
+from planeguard.sandbox.binaries import VERSION_VARIABLE
+from planeguard.sandbox.processes import Workspace
+
+DEMO = [sys.executable, "-m", "planeguard", "demo"]
+
+
+def test_scenes_play_and_a_kept_cluster_goes_with_ctrl_c():
+    with closing(Workspace()) as workspace:
+        command = [*DEMO, "--scene=mirroring", "--scene=spill", "--keep"]
+        chosen = {name: os.environ[name] for name in os.environ.keys() & {VERSION_VARIABLE}}
+        demo = Process(workspace, "demo", command, chosen).start()
+        demo.wait_for_log("Ctrl-C", timeout=280)
+        told = " ".join(demo.log.split())
+        assert "1,000 are served, and the object is labelled 'truncated'" in told
+        assert "TooManyAddressesToMirror" in told
+        assert "2,500 of 2,500 are served" in told
+
+        kubeconfig, kubectl = re.search(r"KUBECONFIG=(.*)\nalias kubectl=(.*)", demo.log).groups()
+        ours = ["get", "events", "-A", "--field-selector=source=planeguard"]
+        cache = f"--cache-dir={workspace.folder}"
+        assert b"fleet" in subprocess.check_output(
+            [kubectl, "--kubeconfig", kubeconfig, cache, *ours]
+        )
+
+        demo.signal(signal.SIGINT)
+        assert demo.wait() == 0
+        assert not Path(kubeconfig).parent.exists()
+
+
+def test_an_unknown_scene_is_refused_in_one_line():
+    result = subprocess.run([*DEMO, "--scene=nope"], capture_output=True, text=True)
+    assert result.returncode == 2
+    (line,) = result.stderr.splitlines()
+    assert "no scene 'nope'; choose from mirroring" in line
