@@ -108,11 +108,14 @@ def saturated(figures: Object, advice: str) -> Verdict:
         return Verdict("Saturated", None, "HeadroomUnknown", "There are no figures to judge by.")
     # A client that leaves while it waits is counted too, but that happens at any shutdown.
     refused = figures["rejected"]["total"] - figures["rejected"]["cancelled"]
-    wait = figures["waitP99Milliseconds"]
+    # The message quotes no count, so that the Events of one episode aggregate.
     if refused:
-        reason, what = "RequestsRefused", f"{refused} requests got a 429"
-    elif wait > LONG_WAIT_MILLISECONDS:
-        reason, what = "LongWaits", f"requests queued for up to {wait} ms (p99)"
+        reason, what = "RequestsRefused", "requests got a 429"
+    elif figures["waitP99Milliseconds"] > LONG_WAIT_MILLISECONDS:
+        reason, what = (
+            "LongWaits",
+            f"over 1% of requests queued for over {LONG_WAIT_MILLISECONDS} ms",
+        )
     else:
         message = "In the last minute, no request was refused or queued for long."
         return Verdict("Saturated", False, "WithinLimit", message)

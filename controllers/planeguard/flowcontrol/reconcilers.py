@@ -1,5 +1,6 @@
 """Keeps each FlowPool's and OperatorFlow's generated objects and status up to date."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,8 @@ from planeguard.flowcontrol.scraper import Scraper, Survey
 from planeguard.kube.cache import Cache
 from planeguard.kube.cluster import Cluster
 from planeguard.kube.errors import ApiError
+
+log = logging.getLogger(__name__)
 
 Owner = TypeVar("Owner", FlowPool, OperatorFlow)
 
@@ -122,6 +125,8 @@ class Reconciler(ABC, Generic[Owner]):
         if not self._cluster.dry_run:
             self._streaks[name] = (version, plan.streaks)
             self._repairs.inc(sum(event.reason == "Repaired" for event in plan.events))
+            for event in plan.events:
+                log.info("%s: %s", event.about, event.message)
             if plan.writes:
                 self.queue.add(name)  # An admission webhook may have undone the write.
         if plan.revisit is not None:

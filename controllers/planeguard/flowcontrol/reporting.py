@@ -101,7 +101,8 @@ def report(
                 "observedGeneration": generation,
             }
         )
-        if verdict.warning and verdict.message != before.get("message"):
+        # Saturated has a warning only when it was judged anew, and each time counts.
+        if verdict.warning and (verdict in judged or verdict.message != before.get("message")):
             events.append(
                 Event(Ref.of(resource, body), "Warning", verdict.warning, verdict.message)
             )

@@ -15,7 +15,7 @@ from planeguard.flowcontrol.readings import Reading, read
 from planeguard.kube.client import Client
 from planeguard.kube.errors import ApiError, KubeError
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 PERIOD = 10.0  # The API server adjusts its limits, and resets its demand gauges, this often.
 _WARM_UP = 5.0  # Rates need two readings.
@@ -117,9 +117,9 @@ class Scraper:
 
         before = self.survey.failure if self.survey else None
         if survey.failure and not before:
-            logger.warning("Headroom is unknown: %s", survey.failure.message)
+            log.warning("Headroom is unknown: %s", survey.failure.message)
         elif before and not survey.failure:
-            logger.info("Headroom is known again")
+            log.info("Headroom is known again")
         self.survey = survey
         self._on_survey()
         return survey
@@ -163,7 +163,7 @@ class Scraper:
                 ENDPOINT_SLICES, "default", "kubernetes", timeout=_TIMEOUT
             )
         except KubeError as error:
-            logger.debug("Cannot find the API servers' addresses: %s", error)
+            log.debug("Cannot find the API servers' addresses: %s", error)
             return []
         return server_urls(found)
 
@@ -183,7 +183,7 @@ class Scraper:
                 message = "/metrics has no apiserver_flowcontrol_*_limit_seats gauges."
                 result = Failure("MetricsMissing", message)
         except (KubeError, KeyError, ValueError) as error:
-            logger.debug("Cannot read the metrics of %s: %s", address or "the API server", error)
+            log.debug("Cannot read the metrics of %s: %s", address or "the API server", error)
             result = _failure(error)
         self._scrapes.labels("ok" if isinstance(result, Reading) else "failed").inc()
         return result
