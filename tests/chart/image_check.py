@@ -53,7 +53,11 @@ def test_it_works_as_the_chart_runs_it(sandbox, api, namespace, container, confi
         *user,
         "--network=host",
         *(f"--env={name}={value}" for name, value in pod.env.items()),
-        *(f"--volume={here}:{inside}" for inside, here in pod.mounts.items()),
+        # /var/run is a link to /run, which chroot isolation would follow out of the container.
+        *(
+            f"--volume={here}:{inside.replace('/var/run/', '/run/')}"
+            for inside, here in pod.mounts.items()
+        ),
     ]
     # `buildah run` ignores the entry point. The shell reports the id to signal, and then becomes it.
     entry = ["sh", "-c", 'echo $$; exec "$@"', "sh", *config["Entrypoint"], *pod.args]
@@ -68,4 +72,7 @@ def test_it_works_as_the_chart_runs_it(sandbox, api, namespace, container, confi
     os.kill(int(process.log.splitlines()[0]), signal.SIGTERM)
     assert process.wait() == 0
     assert not api.get(LEASES, namespace, "planeguard")["spec"].get("holderIdentity")
+    # buildah can't mount the root read-only, so look for files that the process wrote.
+    owned = ["find", "/", "-xdev", "-uid", "+65000"]
+    assert buildah("run", "--user=0", container, "--", *owned) == ""
     sandbox.run([helm(), "uninstall", "planeguard", "-n", namespace])
