@@ -7,10 +7,13 @@ RUN python3 -m venv /opt/uv && /opt/uv/bin/pip install --no-cache-dir uv==${UV_V
 ENV UV_PROJECT_ENVIRONMENT=/opt/planeguard UV_PYTHON=python3 UV_PYTHON_DOWNLOADS=never UV_NO_CACHE=1
 WORKDIR /src
 COPY pyproject.toml uv.lock ./
-RUN /opt/uv/bin/uv sync --locked --no-dev --no-install-project
+RUN /opt/uv/bin/uv sync --locked --no-dev --no-install-project --no-compile-bytecode
 COPY README.md LICENSE ./
 COPY controllers controllers
-RUN /opt/uv/bin/uv sync --locked --no-dev --no-editable
+RUN /opt/uv/bin/uv sync --locked --no-dev --no-editable --no-compile-bytecode
+# Bytecode for the kubernetes package would be a third of the environment, and it is imported only
+# for credential plugins, which a Pod does not use.
+RUN python3 -m compileall -q -x /site-packages/kubernetes/ /opt/planeguard/lib
 
 FROM ${BASE_IMAGE}
 LABEL org.opencontainers.image.title="planeguard" org.opencontainers.image.licenses="Apache-2.0"

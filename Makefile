@@ -29,6 +29,7 @@ lint: install ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --explicit-package-bases hack
 	$(BIN)/lint-imports
 
 format: install ## Format the code

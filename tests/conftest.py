@@ -36,11 +36,8 @@ def _processes_end_with_their_test(request):
     if "sandbox" not in request.fixturenames:
         yield
         return
-    processes = request.getfixturevalue("sandbox").workspace.processes
-    earlier = len(processes)
-    yield
-    while len(processes) > earlier:
-        processes.pop().kill()
+    with request.getfixturevalue("sandbox").workspace.scope():
+        yield
 
 
 @pytest.hookimpl(wrapper=True)

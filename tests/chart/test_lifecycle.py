@@ -63,7 +63,8 @@ def test_install_upgrade_rollback_uninstall(sandbox, api, namespace, major):
     with pytest.raises(SandboxError, match="exists and cannot be imported"):
         run("install", "second", CHART)
 
-    run("upgrade", "planeguard", CHART, "--set", CHANGED)
+    sandbox.kubectl("apply", "--server-side", "--force-conflicts", "-f", ROOT / "crds")
+    run("upgrade", "planeguard", CHART, "--reset-then-reuse-values", "--set", CHANGED)
     assert state() == (1, "Recreate", True, 20, 1)
     run("rollback", "planeguard", "1")
     assert state() == (2, "RollingUpdate", False, 10, 0)

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -82,15 +83,24 @@ def conda_binary(package: str, series: str, program: str) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not marker.exists():
                 shutil.rmtree(prefix, ignore_errors=True)
-                # On a thread of its own, since the caller may be inside an event loop.
-                thread = ThreadPoolExecutor(1)
-                thread.submit(asyncio.run, _install(f"{package} {series}.*", prefix)).result()
-                thread.shutdown()
+                _run(_install(f"{package} {series}.*", prefix))
                 marker.touch()
     path = prefix / "bin" / program
     if not path.exists():
         raise SandboxError(f"{path} is missing; delete {prefix} to fetch it again")
     return path
+
+
+def _run(work: Coroutine[None, None, None]) -> None:
+    """On this thread, where Ctrl-C can interrupt it, unless an event loop runs here already."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, work).result()
+    return asyncio.run(work)
 
 
 async def _install(spec: str, prefix: Path) -> None:

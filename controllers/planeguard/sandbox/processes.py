@@ -7,7 +7,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -50,6 +51,16 @@ class Workspace:
             "HELM_DATA_HOME": str(self.folder / "helm"),
         }
         return {**inherited, **private, **(extra or {})}
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """On leaving, kill and forget the processes that were made inside."""
+        earlier = len(self.processes)
+        try:
+            yield
+        finally:
+            while len(self.processes) > earlier:
+                self.processes.pop().kill()
 
     def close(self) -> None:
         try:

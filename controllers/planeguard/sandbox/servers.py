@@ -39,9 +39,6 @@ class Etcd(Process):
             f"--initial-cluster=default={peer}",
             *security,
             "--unsafe-no-fsync",
-            # A lone member still waits one election timeout before it leads.
-            "--heartbeat-interval=20",
-            "--election-timeout=200",
             # Without it, a watch that names no resourceVersion ends after 3 s.
             "--experimental-watch-progress-notify-interval=1s",
         ]

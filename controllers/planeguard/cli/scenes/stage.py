@@ -13,6 +13,7 @@ from rich.text import Text
 from planeguard.api.resources import LEASES
 from planeguard.cli.text import printable
 from planeguard.sandbox import GARBAGE_COLLECTOR, MIRRORING, Sandbox
+from planeguard.sandbox.binaries import control_plane_binary
 
 
 class Stage:
@@ -46,11 +47,8 @@ class Stage:
         """Leave the next scene no process and no Lease, but keep the objects for `--keep`."""
         self.console.print()
         self.console.rule(Text(title, "bold"), align="left")
-        processes = self.sandbox.workspace.processes
-        earlier = len(processes)
-        yield
-        while len(processes) > earlier:
-            processes.pop().kill()
+        with self.sandbox.workspace.scope():
+            yield
         self.api.delete(LEASES, "default", "planeguard", missing_ok=True)
 
     def _print(self, text: str, style: str) -> None:
@@ -63,12 +61,16 @@ def perform(names: Sequence[str], keep: bool) -> None:
     flags = [flag for scene in scenes for flag in getattr(scene, "APISERVER_FLAGS", ())]
     console = Console(highlight=False)
     console.width = min(console.width, 100)
+    for program in ("etcd", "kube-apiserver", "kubectl"):
+        control_plane_binary(program)  # Fetch now, so that no progress bar interrupts a scene.
     console.print("Starting etcd and kube-apiserver on loopback ...")
     started = time.monotonic()
     with Sandbox(*flags) as sandbox:
         sandbox.install_crds()
         version = sandbox.api.call("GET", "/version")["gitVersion"]
         console.print(Text(f"Kubernetes {version} is up at {sandbox.url}."))
+        if flags:
+            console.print(Text(f"It runs with {' '.join(flags)}."), soft_wrap=True)
         stage = Stage(sandbox, console)
         for number, scene in enumerate(scenes, 1):
             title = (scene.__doc__ or "").splitlines()[0].removesuffix(".")
