@@ -1,7 +1,10 @@
 """The same objects and edits go to the real built-in controller and to planeguard."""
 
+import contextlib
+import json
 import random
 import time
+from collections import Counter
 
 import pytest
 
@@ -14,6 +17,7 @@ from tests.mirroring.world import PORTS, REPLACE, endpoints_body, ips, service_b
 
 NAMESPACE = "differential"
 NAMES = [f"small-{n}" for n in range(70)] + [f"large-{n}" for n in range(8)] + ["x" * 63]
+TRIGGER_TIME = "endpoints.kubernetes.io/last-change-trigger-time"
 GRPC = PORTS[3]
 POD = {"kind": "Pod", "name": "pod", "uid": "one"}
 CORNERS = {
@@ -48,7 +52,7 @@ def random_metadata(rng):
     labels += [{names.SKIP_MIRROR_LABEL: rng.choice(["true", "True", "false"])}]
     annotations = [{}, {}, {}, {"note": "ü"}, {names.LEADER_ANNOTATION: ""}]
     annotations += [{"kubectl.kubernetes.io/last-applied-configuration": "{}", "kept": "yes"}]
-    annotations += [{"endpoints.kubernetes.io/last-change-trigger-time": "2026-01-01T00:00:00Z"}]
+    annotations += [{TRIGGER_TIME: "2026-01-01T00:00:00Z"}]
     return {"labels": rng.choice(labels), "annotations": rng.choice(annotations)}
 
 
@@ -76,8 +80,10 @@ def edit(api, seed):
             (api.replace if exists else api.create)(ENDPOINTS, body)
 
 
-def meanings(api):
-    return sorted(map(world.meaning, world.slices(api, NAMESPACE)))
+def differences(sides):
+    """The slices that only planeguard has, and those that only the built-in has."""
+    ours, theirs = (Counter(map(world.meaning, world.slices(s.api, NAMESPACE))) for s in sides)
+    return [*(ours - theirs)], [*(theirs - ours)]
 
 
 def settle(sides, round_name):
@@ -85,10 +91,20 @@ def settle(sides, round_name):
         world.create(side.api, NAMESPACE, round_name, ips(1))
     for side in sides:
         world.wait_served(side.api, NAMESPACE, round_name, ips(1))
-    try:
-        wait_for(lambda: meanings(sides[0].api) == meanings(sides[1].api), timeout=30, interval=0.5)
-    except TimeoutError:
-        assert meanings(sides[0].api) == meanings(sides[1].api)
+
+    def agree():
+        differing = [json.loads(text) for only in differences(sides) for text in only]
+        # When one sync both creates and deletes slices, the built-in can lose a create. Its next
+        # sync makes up for it, so prompt one, with an annotation that is not mirrored.
+        for name in {each["labels"][names.SERVICE_NAME_LABEL] for each in differing}:
+            if sides[1].api.find(ENDPOINTS, NAMESPACE, name):
+                prompt = {"metadata": {"annotations": {TRIGGER_TIME: str(time.time())}}}
+                sides[1].api.patch(ENDPOINTS, NAMESPACE, name, prompt)
+        return not differing
+
+    with contextlib.suppress(TimeoutError):
+        wait_for(agree, interval=0.5)
+    assert differences(sides) == ([], [])
 
 
 def test_the_slices_mean_the_same_and_each_side_adopts_the_others(sandbox, peer):

@@ -27,8 +27,9 @@ class Slices:
         self.bodies = {}
         self._versions = map(str, itertools.count(1))
 
-    def plan(self, wanted, service=Service.WITHOUT_SELECTOR, **options):
-        snapshot = Snapshot(service, wanted, [*map(Slice.of, self.bodies.values())], self.role)
+    def plan(self, wanted, service=Service.WITHOUT_SELECTOR, in_flux=False, **options):
+        slices = [*map(Slice.of, self.bodies.values())]
+        snapshot = Snapshot(service, wanted, slices, self.role, in_flux=in_flux)
         return plan_mirror(snapshot, self.policy, **options)
 
     def apply(self, write):
@@ -172,7 +173,10 @@ def test_a_spilled_address_stays_until_the_built_in_has_taken_it():
     assert addresses_in(slices.bodies.values()) == Counter(ips(3))
     assert slices.plan(shrunk, write_ordinary=False).stale
 
-    slices.converge(shrunk)
+    (as_the_built_in_would,) = slices.plan(shrunk).writes
+    slices.apply(as_the_built_in_would)
+    assert slices.converge(shrunk, write_ordinary=False, in_flux=True) == []
+    slices.converge(shrunk, write_ordinary=False)
     assert not any(map(is_spill, slices.bodies.values()))
     assert not slices.plan(shrunk, write_ordinary=False).stale
 

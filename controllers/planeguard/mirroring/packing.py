@@ -34,15 +34,23 @@ def pack(
     slice instead, as the built-in has it.
     """
     existing: dict[Bucket, list[Slice]] = defaultdict(list)
-    # The fullest first, so that of two duplicates the smaller goes.
-    for current in sorted(slices, key=lambda s: (-len(s.endpoints), s.name)):
+    for current in slices:
         existing[current.bucket].append(current)
     drafts: list[Draft] = []
     for bucket in sorted(wanted.keys() | existing.keys()):
-        kept = existing[bucket][:1] if single else existing[bucket]
-        drafts += _pack_bucket(bucket, wanted.get(bucket, {}), kept, size, spill)
-        drafts += (Draft(bucket, {}, spill, extra) for extra in existing[bucket][len(kept) :])
+        members = wanted.get(bucket, {})
+        ranked = _most_useful_first(existing[bucket], members)
+        kept = ranked[:1] if single else ranked
+        drafts += _pack_bucket(bucket, members, kept, size, spill)
+        drafts += (Draft(bucket, {}, spill, extra) for extra in ranked[len(kept) :])
     return drafts
+
+
+def _most_useful_first(slices: list[Slice], wanted: Members) -> list[Slice]:
+    """So that of two slices with the same endpoint, the one that serves less gives it up."""
+    if len(slices) < 2:
+        return slices
+    return sorted(slices, key=lambda s: (-sum(e.identity in wanted for e in s.endpoints), s.name))
 
 
 def _pack_bucket(

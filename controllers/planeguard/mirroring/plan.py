@@ -38,6 +38,8 @@ class Snapshot:
     """The ClusterRole that the policy names, if it exists."""
     labelled: Labelled | None = None
     now: float = 0.0
+    in_flux: bool = False
+    """The Endpoints has only just changed, so more may be on the way."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,12 +97,15 @@ def plan_mirror(snapshot: Snapshot, policy: Policy, *, write_ordinary: bool = Tr
     desired = desired_endpoints(subsets, policy.max_per_subset, most_spilled)
     label = plan_label(endpoints, desired.dropped, wants_spill, snapshot.labelled, snapshot.now)
 
+    stale = not write_ordinary and _is_stale(endpoints, desired.ordinary, ordinary)
     drafts = []
     if write_ordinary:
         single = policy.per_slice >= policy.max_per_subset
         drafts += pack(desired.ordinary, ordinary, policy.per_slice, spill=False, single=single)
     if spilled or desired.spill:
-        wanted = _spill_with_stragglers(desired, ordinary, spilled) if most_spilled else {}
+        # A busy built-in may drop an endpoint again before our write lands. Count on it at rest.
+        reliable = ordinary if write_ordinary or not (stale or snapshot.in_flux) else []
+        wanted = _spill_with_stragglers(desired, reliable, spilled) if most_spilled else {}
         drafts += pack(wanted, spilled, policy.per_slice, spill=True)
 
     template = _Template(endpoints, label.value, spill_owner, snapshot.slices)
@@ -112,7 +117,7 @@ def plan_mirror(snapshot: Snapshot, policy: Policy, *, write_ordinary: bool = Tr
         writes=[template.write(draft) for draft in changed],
         label=label,
         notices=list(_notices(endpoints, desired, policy, spill_owner)),
-        stale=not write_ordinary and _is_stale(endpoints, desired.ordinary, ordinary),
+        stale=stale,
         tally=_tally(changed, desired),
     )
 

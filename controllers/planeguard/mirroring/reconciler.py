@@ -25,6 +25,8 @@ _LARGE = 3000
 # In `replace`, a built-in that wrote this recently is a rival, and gets this long to act first.
 RIVAL_FOR = 60.0
 _RIVAL_HEAD_START = 2.0
+# An Endpoints that spills is at rest once it has not changed for this long.
+_SETTLING_TIME = 1.0
 
 
 class Reconciler:
@@ -51,6 +53,7 @@ class Reconciler:
         self._cluster = cluster
         self._batch_period = batch_period
         self._labelled: dict[Key, Labelled] = {}
+        self._at_rest: dict[Key, float] = {}
         self._noticed: dict[Key, Sequence[Event]] = {}
 
     async def reconcile(self, key: Key) -> None:
@@ -59,6 +62,8 @@ class Reconciler:
         if snapshot.service is Service.CANARY:
             return
         plan = await self._plan(key, snapshot)
+        if snapshot.in_flux:
+            self.queue.add_after(key, self._at_rest.get(key, 0) - time.monotonic())
         self._notice(key, plan.notices)
         try:
             await self._write_slices(snapshot.endpoints, plan.writes)
@@ -79,13 +84,15 @@ class Reconciler:
             and caches.services.get(key) is Service.WITHOUT_SELECTOR
         ):
             caches.endpoints.refresh(await self._cluster.client.get(ENDPOINTS, *key))
+        now = time.monotonic()
         return Snapshot(
             caches.services.get(key),
             endpoints,
             caches.slices.indexed(key),
             caches.role,
             self._labelled.get(key),
-            time.monotonic(),
+            now,
+            in_flux=now < self._at_rest.get(key, now),
         )
 
     async def _plan(self, key: Key, snapshot: Snapshot) -> Plan:
@@ -176,6 +183,10 @@ class Reconciler:
         now = time.monotonic()
         self.built_in.saw_change(key, now)
         self.queue.add(key)
+        if new is not None and names.OVERFLOW_ANNOTATION in new.annotations:
+            self._at_rest[key] = now + _SETTLING_TIME
+        else:
+            self._at_rest.pop(key, None)
         if new is None:
             self._noticed.pop(key, None)
         if new is None or (
