@@ -8,6 +8,7 @@ import asyncio
 import io
 import re
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def record(sandbox: Sandbox, view: View, samples: int) -> None:
 
 
 def picture(view: View) -> str:
-    console = Console(record=True, width=120, file=io.StringIO(), color_system="truecolor")
+    console = Console(record=True, width=112, file=io.StringIO(), color_system="truecolor")
     draw(console, view)
     # Without its web fonts, the picture loads nothing from anywhere.
     svg = console.export_svg(title="planeguard top", unique_id="top")
@@ -70,17 +71,25 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     file = parser.parse_args().file
 
+    done = threading.Event()
+
+    def work(operator: Bystander) -> None:
+        while not done.is_set():
+            operator.measure(10)
+
     with Sandbox(*SMALL_SERVER) as sandbox, ThreadPoolExecutor() as threads:
         install(sandbox)
         operators = [Bystander(sandbox, "etcd", "etcd-operator"), Bystander(sandbox, "dns", "dns")]
-        traffic = [threads.submit(o.measure, (HISTORY + 8) * INTERVAL) for o in operators]
+        traffic = threads.map(work, operators)
         view = View(sandbox.url, schemas=3)
-        record(sandbox, view, QUIET_SAMPLES)
-        with Flood(sandbox):
-            record(sandbox, view, HISTORY - QUIET_SAMPLES + 1)
-            status = sandbox.run([sys.executable, "-m", "planeguard", "status"], check=False)
-        for outcome in traffic:
-            outcome.result()
+        try:
+            record(sandbox, view, QUIET_SAMPLES)
+            with Flood(sandbox):
+                record(sandbox, view, HISTORY - QUIET_SAMPLES + 1)
+                status = sandbox.run([sys.executable, "-m", "planeguard", "status"], check=False)
+        finally:
+            done.set()
+        list(traffic)  # Raises what the threads raised.
     file.write_text(picture(view), encoding="utf-8")
     print(status.stdout, status.stderr, sep="", end="")
 

@@ -74,6 +74,10 @@ def test_explain_prices_a_list_and_offers_a_cheaper_one(run, api):
     api.create_all(CONFIG_MAPS, bodies)
     # workload-low has 13 seats here, so one request may take two of them.
     arguments = ("explain", ETCD, "GET", "https://cluster.test:6443/api/v1/configmaps")
+    if "a bug in this version" in (out := run(*arguments).out):
+        assert api.call("GET", "/version")["minor"] in ("29", "30")
+        assert "Cheaper" not in out
+        return
     report = wait_for(lambda: (r := run(*arguments, "-o", "json").json)["cheaper"] and r)
     assert report["cost"]["initialSeats"] == 2
     assert report["cheaper"][0]["seats"] == 1

@@ -19,14 +19,27 @@ from planeguard.sandbox import Sandbox, wait_for
 
 CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap")
 ACCOUNTS = Resource("", "v1", "serviceaccounts", "ServiceAccount")
-ROLES = Resource("rbac.authorization.k8s.io", "v1", "roles", "Role")
+THINGS = Resource("example.test", "v1", "things", "Thing")
+CRDS = Resource(
+    "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition"
+)
 MAPS = CONFIG_MAPS.path("default")
 ACCOUNT = ACCOUNTS.path("default", "robot")
-RULE = {"apiGroups": [""], "resources": ["x" * 1000], "verbs": ["get"]}
 
 # One user for each kind of cap: none, a wide level's, and a narrow level's.
 CALLERS = {"admin": "exempt", "wide": "workload-low", "narrow": "narrow"}
 SERIAL = itertools.count()
+
+
+def define_things(api):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": THINGS.group,
+        "scope": "Namespaced",
+        "names": {"plural": THINGS.plural, "kind": THINGS.kind},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    api.create(CRDS, {"metadata": {"name": str(THINGS)}, "spec": spec})
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +56,12 @@ def sandbox():
         spec["rules"][0]["subjects"] = [{"kind": "User", "user": {"name": "narrow"}}]
         spec |= {"matchingPrecedence": 50, "priorityLevelConfiguration": {"name": "narrow"}}
         api.create(FLOW_SCHEMAS, {"metadata": {"name": "narrow"}, "spec": spec})
+        define_things(api)
         for resource, count, content in (
             (CONFIG_MAPS, 300, {"data": {"blob": "x" * 20_000}}),
-            (ROLES, 620, {"rules": [RULE]}),
+            (THINGS, 520, {"spec": "x" * 1000}),
         ):
+            wait_for(lambda r=resource: api.request("GET", r.path()).status == 200)
             metadata = [{"namespace": "default", "name": f"o{n}"} for n in range(count)]
             api.create_all(resource, [{"metadata": meta, **content} for meta in metadata])
         api.create(ACCOUNTS, {"metadata": {"namespace": "default", "name": "robot"}})
@@ -58,16 +73,19 @@ class Oracle:
         self.server = server
         self.callers = {user: sandbox.api_for(user, server=server.url) for user in CALLERS}
         self.levels = {name_of(level): level for level in server.api.list(PRIORITY_LEVELS)}
-        for resource in (CONFIG_MAPS, ROLES):
+        for resource in (THINGS, CONFIG_MAPS):
             self._wait_for_count(resource)
 
     def _wait_for_count(self, resource):
+        page = self.server.api.call("GET", resource.path(), params={"limit": 1})
+        stored = 1 + page["metadata"]["remainingItemCount"]
+
         def counted():
             inputs = self.inputs("GET", resource.path())
             measured = inputs.average_bytes or not inputs.size_based
-            return inputs.objects == len(self.server.api.list(resource)) and measured
+            return inputs.objects == stored and measured
 
-        wait_for(counted, f"the server to count {resource}", interval=0.5)
+        wait_for(counted, f"the server to count {resource}", interval=1)
 
     def inputs(self, method, target):
         self.metrics = self.server.api.request("GET", "/metrics").data
@@ -126,7 +144,7 @@ def oracle(request, sandbox, default):
     return default
 
 
-@pytest.mark.parametrize("path", [MAPS, ROLES.path()])
+@pytest.mark.parametrize("path", [MAPS, THINGS.path()])
 def test_lists_and_watches(oracle, path):
     page = oracle.server.api.call("GET", f"{path}?limit=1")["metadata"]
     token, version = page["continue"], page["resourceVersion"]
@@ -157,7 +175,7 @@ def test_lists_and_watches(oracle, path):
         f"{initial}&fieldSelector=metadata.name%3Do1",
     ]
     charged = {oracle.check("GET", f"{path}?{query}") for query in queries}
-    assert len(charged) >= 2
+    assert len(charged) >= 2 or oracle.inputs("GET", path).count_ignored
 
 
 def test_requests_that_cost_one_seat(oracle):
@@ -166,10 +184,10 @@ def test_requests_that_cost_one_seat(oracle):
 
 
 def test_suggested_lists_cost_what_is_promised(oracle):
-    request = parse_request("GET", MAPS)
-    forms = alternatives(request, oracle.inputs("GET", MAPS), None)
+    inputs = oracle.inputs("GET", MAPS)
+    forms = alternatives(parse_request("GET", MAPS), inputs, None)
     full, _ = oracle.check("GET", MAPS)
-    assert len(forms) == 2
+    assert len(forms) == (0 if inputs.count_ignored else 2)
     for form in forms:
         assert oracle.check("GET", form.target)[0] == form.seats < full
 

@@ -104,7 +104,7 @@ def glyphs(fancy: str, plain: str) -> str:
 
 def bar(fraction: float, width: int = 10) -> Text:
     """How full something is. Any use at all shows, and only real saturation fills it."""
-    full, empty = glyphs("█", "#"), glyphs("░", ".")
+    full, empty = glyphs("■", "#"), glyphs("·", ".")
     filled = min(width, max(int(fraction * width + 0.05), fraction > 0))
     return Text.assemble((full * filled, pressure(fraction)), (empty * (width - filled), "dim"))
 

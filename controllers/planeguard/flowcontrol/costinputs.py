@@ -1,11 +1,16 @@
 """Reads what a request's cost depends on from an API server's /metrics text. Pure."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from planeguard.flowcontrol.exposition import Sample, samples
 from planeguard.flowcontrol.requests import Request
+
+# By minor version: before this patch release, no count reaches the server's estimator.
+# The fix is kubernetes PR 124223.
+_COUNTS_FIXED_IN = {29: 14, 30: 10}
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +20,7 @@ class Inputs:
     objects: int | None = None
     """Across the whole cluster, whatever namespace the request names. None if never counted."""
     average_bytes: int = 0
+    count_ignored: bool = False
     size_based: bool = False
     watch_list: bool = False
     consistent_reads_cached: bool = False
@@ -35,6 +41,7 @@ def read_inputs(metrics: bytes, request: Request) -> Inputs:
     return Inputs(
         objects=objects,
         average_bytes=total_bytes // objects if objects else 0,
+        count_ignored=_ignores_counts(metrics),
         size_based="SizeBasedListCostEstimate" in features,
         watch_list="WatchList" in features,
         consistent_reads_cached=cached,
@@ -54,6 +61,13 @@ def _count(metrics: bytes, request: Request) -> int | None:
         if sample.labels["resource"] == name and sample.value >= 0:
             return int(sample.value)
     return None
+
+
+def _ignores_counts(metrics: bytes) -> bool:
+    for build in samples(metrics, "kubernetes_build_info"):
+        if version := re.match(r"v1\.(\d+)\.(\d+)", build.labels["git_version"]):
+            return int(version[2]) < _COUNTS_FIXED_IN.get(int(version[1]), 0)
+    return False
 
 
 def _consistent_reads(metrics: bytes) -> tuple[bool, tuple[str, ...]]:

@@ -112,6 +112,10 @@ def _mutation(request: Request, inputs: Inputs, cap: int) -> Cost:
 def _list(request: Request, inputs: Inputs, cap: int) -> Cost:
     if request.name and not inputs.size_based:
         return Cost(1, "a list of one name is read like a get")
+    if inputs.count_ignored:
+        reason = "a bug in this version of Kubernetes charges one seat for every list"
+        assumption = "the server has no backport of the fix that is in 1.29.14, 1.30.10 and 1.31"
+        return Cost(1, reason, assumptions=(assumption,))
     if inputs.objects is None:
         assumption = (
             f"the server has no count of {request.resource}: it is served by another API server, "
