@@ -268,7 +268,10 @@ class Client:
                     yield
                 finally:
                     self._deadlines.remove(deadline)
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, RuntimeError) as error:
+            # aiohttp raises a bare RuntimeError if the connection went between two reads.
+            if isinstance(error, RuntimeError) and "closed" not in str(error):
+                raise
             server = server or self.connection.server
             raise Unreachable(f"cannot {what} at {server}: {_cause(error)}") from None
 
