@@ -23,7 +23,13 @@ def operator(sandbox):
     return sandbox.operator("--controllers=flowcontrol")
 
 
-def test_a_flow_keeps_an_operator_clear_of_tenants(sandbox, api, operator):
+@pytest.fixture(scope="module")
+def standby(sandbox, operator):
+    operator.wait_for_log("became leader")
+    return sandbox.operator("--controllers=flowcontrol", user="replica-1")
+
+
+def test_a_flow_keeps_an_operator_clear_of_tenants(sandbox, api, operator, standby):
     bystander = Bystander(sandbox, "operators", "quiet")
     with Flood(sandbox):
         assert bystander.measure(2).refused > 0
@@ -32,6 +38,10 @@ def test_a_flow_keeps_an_operator_clear_of_tenants(sandbox, api, operator):
         bystander.wait_for_level("planeguard-pool-quiet")
         assert bystander.measure(3).refused == 0
     condition(api, FLOW_POOLS, "quiet", "HeadroomKnown")
+
+    assert operator.metric("planeguard_flowpool_condition", pool="quiet")
+    assert standby.metric("planeguard_flowpool_condition") is None
+    assert standby.metric("planeguard_flowcontrol_scrapes_total") == 0
 
 
 def test_a_full_pool_says_so_and_suggests_shares_that_suffice(sandbox, api, operator, namespace):

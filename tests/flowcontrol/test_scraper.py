@@ -34,7 +34,6 @@ def shared_proxy(sandbox):
 @pytest.fixture(scope="module")
 def operator(sandbox, shared_proxy):
     operator = start(sandbox, server=shared_proxy.url)
-    assert not shared_proxy.requests(path="/metrics"), "there was nothing to measure yet"
     # With nothing lent or borrowed, an idle pool's current seats can't follow other levels' use.
     sandbox.api.create(FLOW_POOLS, pool("etcd", lendablePercent=0, borrowingLimitPercent=0))
     sandbox.api.create(OPERATOR_FLOWS, flow("etcd"))
@@ -121,3 +120,14 @@ def test_without_metrics_the_figures_go_and_reconciling_stays(sandbox, api, oper
             condition(api, FLOW_POOLS, "blind", "HeadroomKnown", "False", "MetricsMissing")
         grant(sandbox)
         assert status_when(api, FLOW_POOLS, "blind", lambda _: True)["lastChangeTime"]
+
+
+def test_nothing_is_scraped_while_there_is_nothing_to_measure(sandbox, api, operator, shared_proxy):
+    sandbox.kubectl("delete", "flowpools,operatorflows", "--all")
+    wait_for(lambda: operator.metric("planeguard_flowpool_condition") is None, "the pools to go")
+    with hurry(api):
+        time.sleep(3)  # A round that has begun may finish.
+        since = time.monotonic()
+        time.sleep(4)  # Longer than the gap between two hurried scrapes.
+    assert shared_proxy.requests(path="/metrics")
+    assert not shared_proxy.requests(path="/metrics", since=since)
