@@ -1,20 +1,20 @@
 """Times leader election at the real defaults, beside kube-controller-manager at the same settings.
 
-Each scenario has a control plane and a process of its own. They mostly wait, so they run at once.
+The scenarios mostly wait, so they run at once on one control plane, each in its own namespace.
 """
 
 import argparse
 import asyncio
 import logging
-import multiprocessing
 import os
 import signal
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
+from threading import Barrier, Lock
 
 from planeguard.api.names import LEASE_NAME
 from planeguard.api.resources import LEASES
@@ -34,7 +34,7 @@ PATIENCE_AFTER_OUTAGE = 45
 
 # The event, who met it, and the result in seconds or in words.
 Result = tuple[str, str, float | str]
-Scenario = Callable[[Sandbox, Callable[[], object]], Iterator[Result]]
+Scenario = Callable[[Replicas, Callable[[], object]], Iterator[Result]]
 
 
 def seconds_until(condition: Callable[[], object], start: float, timeout: float = 300) -> float:
@@ -54,8 +54,13 @@ def start_peer(replicas: Replicas, name: str, server: str = "") -> Process:
     return peer
 
 
-def outages(kind: str, sandbox: Sandbox, all_set: Callable[[], object]) -> Iterator[Result]:
-    replicas, proxy = Replicas(sandbox), sandbox.proxy()
+def delete_account(replicas: Replicas) -> None:
+    """Give kube-controller-manager something to do: it puts the account back."""
+    replicas.sandbox.api.delete(SERVICE_ACCOUNTS, replicas.namespace, "default", missing_ok=True)
+
+
+def outages(kind: str, replicas: Replicas, all_set: Callable[[], object]) -> Iterator[Result]:
+    proxy = replicas.sandbox.proxy()
     leader, standby = replicas.start(server=proxy.url), replicas.start(server=proxy.url)
     peer = start_peer(replicas, "peer", proxy.url)
     all_set()
@@ -73,7 +78,7 @@ async def one_outage(
     kind: str, seconds: int, replicas: Replicas, proxy: FaultProxy
 ) -> tuple[int, int, float | str, float | str]:
     """It starts just before the leader's next renewal, which is the worst moment. Bare electors,
-    started a second apart on Leases of their own, meet it at every other point of the period."""
+    started 4 s apart on Leases of their own, meet it at other points of the period."""
     sandbox, renewed = replicas.sandbox, time.monotonic()
     kubeconfig = str(sandbox.kubeconfig_for(server=proxy.url, namespace=replicas.namespace))
     changes: list[list[bool]] = []
@@ -85,7 +90,7 @@ async def one_outage(
             return str(error)
 
     async with AsyncExitStack() as stack:
-        for phase in range(int(TIMING.retry_period)):
+        for phase in range(0, int(TIMING.retry_period), 4):
             await asyncio.sleep(renewed + phase - time.monotonic())
             elector = Elector(f"phase-{seconds}-{phase}", kubeconfig=kubeconfig)
             changes.append([])
@@ -95,10 +100,10 @@ async def one_outage(
         OUTAGES[kind](proxy)
         end = time.monotonic() + seconds
         replicas.change()
-        namespace = sandbox.create_namespace()
+        delete_account(replicas)
         await asyncio.sleep(end - time.monotonic())
         proxy.heal()
-        account = partial(sandbox.api.find, SERVICE_ACCOUNTS, namespace, "default")
+        account = partial(sandbox.api.find, SERVICE_ACCOUNTS, replicas.namespace, "default")
         ours, theirs, _ = await asyncio.gather(
             asyncio.to_thread(resumed, replicas.mirrored, end),
             asyncio.to_thread(resumed, account, end),
@@ -107,9 +112,9 @@ async def one_outage(
         return sum(heard == [True] for heard in changes), len(changes), ours, theirs
 
 
-def long_outage(sandbox: Sandbox, all_set: Callable[[], object]) -> Iterator[Result]:
+def long_outage(replicas: Replicas, all_set: Callable[[], object]) -> Iterator[Result]:
     """Only Leases fail, and work keeps coming, so the last write shows when a leader gives up."""
-    replicas = Replicas(sandbox)
+    sandbox = replicas.sandbox
     ours, theirs = proxies = sandbox.proxy(), sandbox.proxy()
     pair = replicas.start(server=ours.url), replicas.start(server=ours.url)
     peer = start_peer(replicas, "peer", theirs.url)
@@ -119,7 +124,7 @@ def long_outage(sandbox: Sandbox, all_set: Callable[[], object]) -> Iterator[Res
     end = time.monotonic() + 170
     while time.monotonic() < end:
         replicas.change()
-        sandbox.create_namespace()
+        delete_account(replicas)
         time.sleep(0.5)
     for proxy in proxies:
         proxy.heal()
@@ -127,7 +132,12 @@ def long_outage(sandbox: Sandbox, all_set: Callable[[], object]) -> Iterator[Res
 
     event = "170 s outage of Leases"
     for who, proxy, work in (PLANEGUARD, ours, "endpointslices"), (PEER, theirs, "serviceaccounts"):
-        writes = proxy.requests(lambda request: request.time < end, is_write=True, fault=None)
+        writes = proxy.requests(
+            lambda request: request.time < end,
+            is_write=True,
+            fault=None,
+            namespace=replicas.namespace,
+        )
         renewal = max(write.time for write in writes if write.resource == "leases")
         last = max(write.time for write in writes if write.resource == work)
         yield f"{event}: from the last renewal to the last write", who, last - renewal
@@ -142,8 +152,8 @@ KILLED = "SIGKILL: from the last renewal to the takeover"
 GIVEN_AWAY = "Lease given away by hand: the leader stops after"
 
 
-def handovers(sandbox: Sandbox, all_set: Callable[[], object]) -> Iterator[Result]:
-    replicas = Replicas(sandbox)
+def handovers(replicas: Replicas, all_set: Callable[[], object]) -> Iterator[Result]:
+    sandbox = replicas.sandbox
     leader, standby = (
         replicas.start(f"--leader-elect-state-dir={sandbox.workspace.new_path('state')}")
         for _ in range(2)
@@ -181,9 +191,8 @@ def handovers(sandbox: Sandbox, all_set: Callable[[], object]) -> Iterator[Resul
     yield KILLED, PLANEGUARD, watch.changes[1].time - watch.changes[0].time
 
 
-def peer_handovers(sandbox: Sandbox, all_set: Callable[[], object]) -> Iterator[Result]:
+def peer_handovers(replicas: Replicas, all_set: Callable[[], object]) -> Iterator[Result]:
     """Each takes minutes, so each is measured once, on a Lease of its own."""
-    replicas = Replicas(sandbox)
     events = {"sigterm": TERMINATED, "restart": RESTARTED, "sigkill": KILLED, "edit": GIVEN_AWAY}
     leaders = {name: start_peer(replicas, name) for name in events}
     for name in ("sigterm", "sigkill"):
@@ -222,14 +231,42 @@ SCENARIOS: dict[str, Scenario] = {
 }
 
 
-def run(name: str, all_set: Callable[[], object], give_up: Callable[[], object]) -> list[Result]:
-    logging.getLogger("planeguard.election").setLevel(logging.ERROR)
-    try:
-        with Sandbox() as sandbox:
-            return list(SCENARIOS[name](sandbox, all_set))
-    except BaseException:
-        give_up()
-        raise
+def confined_replicas(sandbox: Sandbox, name: str) -> Replicas:
+    """They may read everything but write only at home, so no scenario does another's work."""
+    replicas = Replicas(sandbox, namespace=f"scenario-{name}")
+    namespace = replicas.namespace
+    account = f"--serviceaccount={namespace}:replica"
+    sandbox.kubectl("create", "clusterrolebinding", namespace, "--clusterrole=watcher", account)
+    sandbox.kubectl(
+        "create", "-n", namespace, "rolebinding", "replica", "--clusterrole=cluster-admin", account
+    )
+    replicas.token = sandbox.service_account_token(namespace, "replica")
+    return replicas
+
+
+def run(names: list[str]) -> list[Result]:
+    """Scenarios start their programs in turn, and nothing is timed until all have."""
+    turn, barrier = Lock(), Barrier(len(names))
+
+    def play(name: str) -> list[Result]:
+        def all_set() -> None:
+            starting.close()
+            barrier.wait()
+
+        with ExitStack() as starting:
+            starting.enter_context(turn)
+            try:
+                return list(SCENARIOS[name](confined_replicas(sandbox, name), all_set))
+            except BaseException:
+                barrier.abort()
+                raise
+
+    with ThreadPoolExecutor(len(names)) as threads, Sandbox() as sandbox:
+        watched = "services,endpoints,endpointslices.discovery.k8s.io,namespaces,serviceaccounts"
+        sandbox.kubectl(
+            "create", "clusterrole", "watcher", "--verb=get,list,watch", f"--resource={watched}"
+        )
+        return [result for results in threads.map(play, names) for result in results]
 
 
 def report(results: list[Result]) -> None:
@@ -254,12 +291,8 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=SCENARIOS, help="may be repeated")
     names = parser.parse_args().only or list(SCENARIOS)
     started = time.monotonic()
-    with multiprocessing.Manager() as manager, ProcessPoolExecutor(len(names)) as processes:
-        # Nothing is timed while another scenario's programs are still starting.
-        barrier = manager.Barrier(len(names))
-        run_one = partial(run, all_set=barrier.wait, give_up=barrier.abort)
-        results = [result for each in processes.map(run_one, names) for result in each]
-    report(results)
+    logging.getLogger("planeguard.election").setLevel(logging.ERROR)
+    report(run(names))
     print(
         f"\n{os.cpu_count()} cores, five-minute load average {os.getloadavg()[1]:.1f}, "
         f"{time.monotonic() - started:.0f} s in all"

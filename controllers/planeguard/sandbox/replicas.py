@@ -3,11 +3,12 @@
 import ipaddress
 import itertools
 from collections.abc import Callable
+from pathlib import Path
 
 from planeguard.api.names import LEASE_NAME
 from planeguard.api.resources import ENDPOINT_SLICES, ENDPOINTS, LEASES, SERVICES
 from planeguard.election.record import LeaseRecord
-from planeguard.sandbox.controlplane import Sandbox
+from planeguard.sandbox.controlplane import CONTROLLER_MANAGER_USER, Sandbox
 from planeguard.sandbox.faults import Answer
 from planeguard.sandbox.operators import Operator
 from planeguard.sandbox.processes import Process
@@ -21,8 +22,8 @@ _ADDRESSES = "198.18.0.0/15"
 
 
 class Replicas:
-    """Everything lives in a namespace of its own. A leader mirrors all namespaces, though, so a
-    sandbox can run only one set at a time."""
+    """Everything lives in a namespace of its own. A leader mirrors all namespaces, though, so
+    sets that run at the same time each need a `token` that can't write in the others'."""
 
     def __init__(self, sandbox: Sandbox, *flags: str, namespace: str = "") -> None:
         self.sandbox = sandbox
@@ -31,6 +32,7 @@ class Replicas:
         self._users = itertools.cycle(f"replica-{number}" for number in range(10))
         self._addresses = ipaddress.ip_network(_ADDRESSES).hosts()
         self._address = ""
+        self.token = ""
         metadata = {"namespace": self.namespace, "name": _WORK}
         service = {"metadata": metadata, "spec": {"clusterIP": "None", "ports": _PORTS}}
         sandbox.api.create(SERVICES, service)
@@ -39,8 +41,7 @@ class Replicas:
     def start(self, *flags: str, server: str = "") -> Operator:
         """Start the next replica, as user replica-0, replica-1 and so on, and wait until it is
         ready and has seen a holder. `server` may be a proxy's URL."""
-        user = next(self._users)
-        kubeconfig = self.sandbox.kubeconfig_for(user, server=server, namespace=self.namespace)
+        kubeconfig = self._kubeconfig(next(self._users), server)
         replica = self.sandbox.operator(*self.flags, *flags, kubeconfig=kubeconfig)
         replica.wait_until(
             lambda: "became leader" in replica.log or "is held by" in replica.log, "the election"
@@ -77,7 +78,12 @@ class Replicas:
             f"--leader-elect-resource-name={name}",
             *flags,
             controllers=["serviceaccount-controller"],
-            kubeconfig=self.sandbox.kubeconfig_for("system:kube-controller-manager", server=server),
+            kubeconfig=self._kubeconfig(CONTROLLER_MANAGER_USER, server),
+        )
+
+    def _kubeconfig(self, user: str, server: str) -> Path:
+        return self.sandbox.kubeconfig_for(
+            user, token=self.token, server=server, namespace=self.namespace
         )
 
 
