@@ -121,6 +121,21 @@ async def test_the_watch_confirms_renewals_when_every_reply_is_too_late(start, p
     proxy.heal()
 
 
+async def test_a_server_slower_than_the_short_timeout_still_renews(start, proxy, monkeypatch):
+    monkeypatch.setattr(Timing, "attempt_timeout", 0.5)
+    proxy.inject(Stall(), verb="watch")
+    elector = await start(Timing(900, 600, 2), server=proxy.url)
+    await until(lambda: proxy.requests(verb="watch"))
+    proxy.inject(Delay(3, reply=True), times=1, verb="update")
+    proxy.inject(BlackHole())
+    await until(lambda: proxy.requests(verb="update"))
+    deadline, elector.heard[:] = time.monotonic() + elector.remaining(), []
+    await until(lambda: time.monotonic() + elector.remaining() > deadline + 1)
+    assert elector.failed_requests
+    assert elector.heard == []
+    proxy.heal()
+
+
 async def test_attempts_do_not_wait_for_each_other(start, proxy):
     await start(BRISK, server=proxy.url)
     proxy.inject(BlackHole(), verb="update")

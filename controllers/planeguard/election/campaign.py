@@ -40,7 +40,8 @@ class Campaign:
         self._recovered = recovered
         self._news = asyncio.Event()
         self._reopen_watch = False
-        self._last_success = -math.inf
+        self._successes = 0
+        self._patient: Request | None = None
         self._complaints: set[int] = set()
         self.failures = 0
 
@@ -80,7 +81,8 @@ class Campaign:
                 task.cancel()
 
     async def _attempt(self, request: Request) -> None:
-        candidate = self._candidate
+        candidate, successes, was_failing = self._candidate, self._successes, self.failing
+        self._patient = self._patient or request
         try:
             lease = await self._send(request)
         except ApiError as error:
@@ -89,20 +91,24 @@ class Campaign:
             else:
                 if error.status == _UNPROCESSABLE:
                     candidate.rejected(request)
-                self._failed(request, error)
+                self._failed(request, error, overtaken=successes != self._successes)
         except KubeError as error:
-            self._failed(request, error)
+            self._failed(request, error, overtaken=successes != self._successes)
         else:
             self._publish()  # A deadline that passed is a loss, even if this reply ends it.
             before = candidate.lease
             candidate.answered(request, lease)
             if request.write is None and before and before != candidate.lease:
                 self._reopen_watch = True  # It should have told us.
-            self._succeeded(request)
+            self._succeeded(after_failures=was_failing)
+        finally:
+            if self._patient is request:
+                self._patient = None
         self.wake()
 
     async def _send(self, request: Request) -> Object | None:
-        timeout = self._timing.attempt_timeout
+        timing = self._timing
+        timeout = timing.patient_timeout if request is self._patient else timing.attempt_timeout
         if request.write:
             return await self._client.write(request.write, timeout=timeout)
         try:
@@ -113,9 +119,9 @@ class Campaign:
                 return None
             raise
 
-    def _failed(self, request: Request, error: KubeError) -> None:
+    def _failed(self, request: Request, error: KubeError, *, overtaken: bool) -> None:
         self.failures += 1
-        if request.sent_at < self._last_success:
+        if overtaken:
             return  # A leftover from an outage that is over.
         cause = error.status if isinstance(error, ApiError) else 0
         if cause not in self._complaints:
@@ -130,11 +136,14 @@ class Campaign:
                 error,
             )
 
-    def _succeeded(self, request: Request) -> None:
-        self._last_success = max(self._last_success, request.sent_at)
-        if self._complaints:
-            self._complaints.clear()
-            logger.info("The API server answers for %s again", self._lease)
+    def _succeeded(self, *, after_failures: bool) -> None:
+        self._successes += 1
+        if not self._complaints:
+            return
+        self._complaints.clear()
+        logger.info("The API server answers for %s again", self._lease)
+        # A request from before the failures shows a slow server, which new watches won't help.
+        if after_failures:
             self._reopen_watch = True
             self._recovered()
 

@@ -54,6 +54,11 @@ class Timing:
         return min(5.0, self.renew_deadline / 2)
 
     @property
+    def patient_timeout(self) -> float:
+        """One attempt at a time gets this long, for a server that is slow rather than away."""
+        return min(30.0, self.renew_deadline)
+
+    @property
     def lease_seconds(self) -> int:
         """The duration on the Lease. Rounding up makes standbys wait longer, which is safe."""
         return math.ceil(self.lease_duration)
