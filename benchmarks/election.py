@@ -9,7 +9,9 @@ import logging
 import os
 import signal
 import statistics
+import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack
@@ -30,6 +32,7 @@ TIMING = PROFILES["default"]
 SAME_TIMING = timing_flags(TIMING.lease_duration, TIMING.renew_deadline, TIMING.retry_period)
 PEER, PLANEGUARD = "kube-controller-manager", "planeguard"
 REPEATS = 5
+FAILED = "failed"
 PATIENCE_AFTER_OUTAGE = 45
 
 # The event, who met it, and the result in seconds or in words.
@@ -249,6 +252,9 @@ def run(names: list[str]) -> list[Result]:
     turn, barrier = Lock(), Barrier(len(names))
 
     def play(name: str) -> list[Result]:
+        """A scenario that fails keeps its results so far, and costs the others nothing."""
+        results: list[Result] = []
+
         def all_set() -> None:
             starting.close()
             barrier.wait()
@@ -256,10 +262,14 @@ def run(names: list[str]) -> list[Result]:
         with ExitStack() as starting:
             starting.enter_context(turn)
             try:
-                return list(SCENARIOS[name](confined_replicas(sandbox, name), all_set))
-            except BaseException:
+                for result in SCENARIOS[name](confined_replicas(sandbox, name), all_set):
+                    print(*result, sep=": ", file=sys.stderr, flush=True)
+                    results.append(result)
+            except Exception:
                 barrier.abort()
-                raise
+                traceback.print_exc()
+                results.append((f"scenario {name}", PLANEGUARD, FAILED))
+        return results
 
     with ThreadPoolExecutor(len(names)) as threads, Sandbox() as sandbox:
         watched = "services,endpoints,endpointslices.discovery.k8s.io,namespaces,serviceaccounts"
@@ -292,11 +302,13 @@ def main() -> None:
     names = parser.parse_args().only or list(SCENARIOS)
     started = time.monotonic()
     logging.getLogger("planeguard.election").setLevel(logging.ERROR)
-    report(run(names))
+    results = run(names)
+    report(results)
     print(
         f"\n{os.cpu_count()} cores, five-minute load average {os.getloadavg()[1]:.1f}, "
         f"{time.monotonic() - started:.0f} s in all"
     )
+    sys.exit(any(result == FAILED for _, _, result in results))
 
 
 if __name__ == "__main__":
