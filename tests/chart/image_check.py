@@ -59,7 +59,7 @@ def test_it_works_as_the_chart_runs_it(sandbox, api, namespace, container, confi
             for inside, here in pod.mounts.items()
         ),
     ]
-    # `buildah run` ignores the entry point. The shell reports the id to signal, and then becomes it.
+    # `buildah run` ignores the entry point. The shell reports the id to signal, then becomes it.
     entry = ["sh", "-c", 'echo $$; exec "$@"', "sh", *config["Entrypoint"], *pod.args]
     process = sandbox.spawn("buildah", ["buildah", "run", *options, container, "--", *entry])
 

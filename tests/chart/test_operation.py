@@ -147,9 +147,9 @@ def test_nothing_was_forbidden(sandbox, run):
 
 def test_every_permission_was_used(sandbox, run):
     used = {
-        (entry.group, "/".join(filter(None, (entry.resource, entry.subresource))) or entry.uri)
-        + (entry.verb, name)
+        (entry.group, target or entry.uri, entry.verb, name)
         for entry in sandbox.audit.entries(user=USER)
+        for target in [f"{entry.resource}/{entry.subresource}".strip("/")]
         for name in (entry.name, None)
     }
     granted = {
