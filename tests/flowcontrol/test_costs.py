@@ -194,6 +194,10 @@ def test_suggested_lists_cost_what_is_promised(oracle):
 
 def test_mutations_pay_for_watchers_but_token_requests_do_not(default):
     api = default.server.api
+
+    def charge(final_seats):
+        return 1, 0 if default.inputs("PUT", ACCOUNT).watchers_ignored else final_seats
+
     with ExitStack() as watches:
 
         def watched_by(count):
@@ -204,10 +208,11 @@ def test_mutations_pay_for_watchers_but_token_requests_do_not(default):
 
         for watchers, final_seats in ((9, 0), (10, 1), (11, 2), (125, 10)):
             watched_by(watchers)
-            assert default.check("PUT", ACCOUNT) == (1, final_seats)
-        assert default.check("PATCH", ACCOUNT) == (1, 10)
-        assert default.check("POST", ACCOUNTS.path("default")) == (1, 10)
-        assert default.check("DELETE", f"{ACCOUNT}?dryRun=All") == (1, 10)
+            assert default.check("PUT", ACCOUNT) == charge(final_seats)
+        full = charge(10)
+        assert default.check("PATCH", ACCOUNT) == full
+        assert default.check("POST", ACCOUNTS.path("default")) == full
+        assert default.check("DELETE", f"{ACCOUNT}?dryRun=All") == full
         assert default.check("POST", f"{ACCOUNT}/token") == (1, 0)
         assert default.check("DELETE", f"{ACCOUNTS.path('default')}?dryRun=All") == (1, 0)
 

@@ -26,6 +26,7 @@ class Inputs:
     consistent_reads_cached: bool = False
     cache_assumptions: tuple[str, ...] = ()
     watchers: int = 0
+    watchers_ignored: bool = False
     watcher_assumptions: tuple[str, ...] = ()
 
 
@@ -47,6 +48,8 @@ def read_inputs(metrics: bytes, request: Request) -> Inputs:
         consistent_reads_cached=cached,
         cache_assumptions=cache_assumptions,
         watchers=watchers,
+        # With this feature a watch leaves flow control's sight as soon as it is set up.
+        watchers_ignored="APIServingWithRoutine" in features,
         watcher_assumptions=watcher_assumptions,
     )
 

@@ -97,6 +97,8 @@ def alternatives(request: Request, inputs: Inputs, level_cap: int | None) -> lis
 
 
 def _mutation(request: Request, inputs: Inputs, cap: int) -> Cost:
+    if inputs.watchers_ignored:
+        return Cost(1, "with the APIServingWithRoutine feature on, the server counts no watchers")
     watchers = inputs.watchers
     if watchers < _WATCHERS_PER_SEAT:
         reason = f"{watchers} watching; final seats start at {_WATCHERS_PER_SEAT} watchers"
