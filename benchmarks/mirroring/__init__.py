@@ -1,1 +1,1 @@
-"""Mirroring, measured beside the real kube-controller-manager. docs/performance.md has the method."""
+"""Mirroring, measured beside kube-controller-manager. docs/performance.md has the method."""

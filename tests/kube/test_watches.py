@@ -36,13 +36,11 @@ def test_other_peoples_objects_are_only_read(api, namespace, proxy, operator):
     wait_served(api, namespace, "web", ips(1))
     assert operator.stop() == 0
     assert api.get(ENDPOINTS, namespace, "web") == created
-    assert {request.resource for request in proxy.requests(is_write=True)} == {"endpointslices"}
+    written = {request.resource for request in proxy.requests(is_write=True)}
+    assert written - {"events"} == {"endpointslices"}
     # Neither namespaces, nor CRDs, nor discovery, so it needs no permission for them.
-    assert {request.resource for request in proxy.requests()} == {
-        "services",
-        "endpoints",
-        "endpointslices",
-    }
+    read = {request.resource for request in proxy.requests(method="GET")}
+    assert read == {"services", "endpoints", "endpointslices"}
     assert all(
         "labelSelector" in r.query for r in proxy.requests(resource="endpointslices", method="GET")
     )

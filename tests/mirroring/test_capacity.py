@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from planeguard.api.names import OVER_CAPACITY
@@ -39,7 +41,7 @@ def test_restoring_a_wiped_label_slows_from_a_minute_to_an_hour():
             written.append(second)
         else:
             assert plan.retry_in > 0
-    waits = [later - earlier for earlier, later in zip(written, written[1:], strict=False)]
+    waits = [later - earlier for earlier, later in pairwise(written)]
     assert waits == [60, 120, 240, 480, 960, 1920, 3600, 3600]
     assert events == 1
 

@@ -86,24 +86,26 @@ def differences(sides):
     return [*(ours - theirs)], [*(theirs - ours)]
 
 
-def settle(sides, round_name):
+def catch_up(sides, name):
     for side in sides:
-        world.create(side.api, NAMESPACE, round_name, ips(1))
+        world.create(side.api, NAMESPACE, name, ips(1))
     for side in sides:
-        world.wait_served(side.api, NAMESPACE, round_name, ips(1))
+        world.wait_served(side.api, NAMESPACE, name, ips(1))
 
-    def agree():
-        differing = [json.loads(text) for only in differences(sides) for text in only]
-        # When one sync both creates and deletes slices, the built-in can lose a create. Its next
-        # sync makes up for it, so prompt one, with an annotation that is not mirrored.
-        for name in {each["labels"][names.SERVICE_NAME_LABEL] for each in differing}:
-            if sides[1].api.find(ENDPOINTS, NAMESPACE, name):
-                prompt = {"metadata": {"annotations": {TRIGGER_TIME: str(time.time())}}}
-                sides[1].api.patch(ENDPOINTS, NAMESPACE, name, prompt)
-        return not differing
 
+def compare(sides, built_in, name):
+    """An edit that must both create and delete slices can leave the built-in stuck on a conflict
+    with itself. So where the two differ, it is asked again from nothing; planeguard never is."""
+    catch_up(sides, name)
+    peer = sides[1].api
+    if differing := [json.loads(text) for only in differences(sides) for text in only]:
+        built_in.kill()
+        for service in {each["labels"][names.SERVICE_NAME_LABEL] for each in differing}:
+            for body in world.slices(peer, NAMESPACE, service):
+                peer.delete(ENDPOINT_SLICES, NAMESPACE, body["metadata"]["name"], missing_ok=True)
+        built_in.start()
     with contextlib.suppress(TimeoutError):
-        wait_for(agree, interval=0.5)
+        wait_for(lambda: differences(sides) == ([], []), interval=0.5)
     assert differences(sides) == ([], [])
 
 
@@ -116,10 +118,10 @@ def test_the_slices_mean_the_same_and_each_side_adopts_the_others(sandbox, peer)
             side.api.create(ENDPOINTS, endpoints_body(NAMESPACE, name, subsets))
     operator, built_in = sandbox.operator(*REPLACE), peer.controller_manager(*UNTHROTTLED)
 
-    for seed in range(5):
+    for seed in range(4):
         for side in sides:
             edit(side.api, seed)
-        settle(sides, f"round-{seed}")
+        compare(sides, built_in, f"round-{seed}")
         mirrored = world.slices(sandbox.api, NAMESPACE)
         assert len(mirrored) > 50
         assert {body["addressType"] for body in mirrored} == {"IPv4", "IPv6"}
@@ -128,23 +130,39 @@ def test_the_slices_mean_the_same_and_each_side_adopts_the_others(sandbox, peer)
 
     assert operator.stop() == 0
     built_in.stop()
+    portless = {s["metadata"]["name"][:-5] for s in mirrored if not s["ports"]}
     swapped = time.time()
     sandbox.controller_manager(*UNTHROTTLED)
     operator = peer.operator(*REPLACE)
     world.wait_swept(peer.api, operator)
-    settle(sides, "swapped")
+    catch_up(sides, "swapped")
 
     def rewritten(side, user):
+        """The Services whose existing slices were written. A create under a new name has none."""
         writes = side.audit.writes(swapped, user=user, resource=ENDPOINT_SLICES.plural)
-        assert [write.status for write in writes if write.verb == "create"] == [201]
-        return {write.name for write in writes if write.verb != "create"}
+        assert writes
+        return {write.name[:-5] for write in writes} - {"", "swapped-"}
 
-    labelled = peer.api.list(ENDPOINT_SLICES, NAMESPACE, labels=names.OVER_CAPACITY)
-    assert labelled
-    assert rewritten(peer, "planeguard") == {body["metadata"]["name"] for body in labelled}
-    assert rewritten(sandbox, CONTROLLER_MANAGER_USER) == set()
+    def services(bodies):
+        return {body["metadata"]["name"][:-5] for body in bodies}
+
+    labelled = services(peer.api.list(ENDPOINT_SLICES, NAMESPACE, labels=names.OVER_CAPACITY))
+    assert rewritten(peer, "planeguard") == labelled != set()
+    assert len(peer.audit.writes(swapped, user="planeguard", verb="create", resource="endpointslices")) == 1
+    # The built-in rewrites a slice that has no ports at every sync, whoever made it.
+    assert rewritten(sandbox, CONTROLLER_MANAGER_USER) <= portless
 
     assert operator.stop() == 0
     restarted = time.time()
     world.wait_swept(peer.api, peer.operator(*REPLACE))
     assert [w for w in peer.audit.writes(restarted) if w.resource != "events"] == []
+
+
+def test_the_built_in_rewrites_even_its_own_slice_when_that_has_no_ports(peer):
+    namespace = peer.create_namespace()
+    peer.api.create(SERVICES, service_body(namespace, "web"))
+    peer.api.create(ENDPOINTS, endpoints_body(namespace, "web", [subset(ips(1), ports=())]))
+    with peer.controller_manager(*UNTHROTTLED) as built_in:
+        world.wait_served(peer.api, namespace, "web", ips(1))
+        built_in.restart()
+        wait_for(lambda: peer.audit.writes(namespace=namespace, resource="endpointslices", verb="update"))

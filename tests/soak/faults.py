@@ -1,0 +1,104 @@
+"""Two replicas, each behind a fault proxy of its own, and what can befall them."""
+
+import signal
+import time
+
+import yaml
+
+from planeguard.sandbox.faults import Answer, LoseReply
+
+LEASE_DURATION, RENEW_DEADLINE = 8, 6
+
+
+class Replica:
+    def __init__(self, sandbox, number):
+        self.users = [f"replica-{number}", f"replica-{number + 2}"]
+        self.tokens = [sandbox.tokens[user] for user in self.users]
+        self.proxy = sandbox.proxy()
+        self.token_file = sandbox.workspace.new_path("token")
+        self.token_file.write_text(self.tokens[0])
+        self.revocation = None
+        self.starts = 1
+
+        kubeconfig = sandbox.kubeconfig_for(server=self.proxy.url)
+        config = yaml.safe_load(kubeconfig.read_text())
+        config["users"][0]["user"] = {"tokenFile": str(self.token_file)}
+        kubeconfig.write_text(yaml.safe_dump(config))
+        state = sandbox.workspace.new_path("state")
+        state.mkdir()
+        self.process = sandbox.operator(
+            "--mirroring-mode=replace",
+            f"--leader-elect-lease-duration={LEASE_DURATION}s",
+            f"--leader-elect-renew-deadline={RENEW_DEADLINE}s",
+            "--leader-elect-retry-period=1s",
+            f"--leader-elect-state-dir={state}",
+            kubeconfig=kubeconfig,
+        )
+
+
+def restart_apiserver(sandbox, replica, rng):
+    sandbox.apiserver.restart()
+
+
+def restart_etcd(sandbox, replica, rng):
+    sandbox.etcd.restart()
+
+
+def compact(sandbox, replica, rng):
+    sandbox.etcd.compact()
+    replica.proxy.end_watches(error=410)
+
+
+def drop_watches(sandbox, replica, rng):
+    replica.proxy.drop_watches()
+
+
+def stall_watches(sandbox, replica, rng):
+    replica.proxy.stall_watches(when=lambda _: rng.random() < 0.5)
+
+
+def lose_replies(sandbox, replica, rng):
+    with replica.proxy.inject(LoseReply(), when=lambda r: r.is_write and rng.random() < 0.5):
+        time.sleep(rng.uniform(1, 3))
+
+
+def rotate_token(sandbox, replica, rng):
+    if replica.revocation:
+        replica.revocation.lift()
+    replica.tokens.reverse()
+    new, old = replica.tokens
+    replica.revocation = replica.proxy.inject(
+        Answer(401), when=lambda request: request.headers.get("Authorization") == f"Bearer {old}"
+    )
+    time.sleep(rng.uniform(0, 2))
+    replica.token_file.write_text(new)
+
+
+def answer_429(sandbox, replica, rng):
+    with replica.proxy.inject(Answer(429, retry_after=rng.randint(1, 3))):
+        time.sleep(rng.uniform(1, 4))
+
+
+def answer_500(sandbox, replica, rng):
+    with replica.proxy.inject(Answer(500), when=lambda _: rng.random() < 0.7):
+        time.sleep(rng.uniform(1, 4))
+
+
+def freeze(sandbox, replica, rng):
+    replica.process.signal(signal.SIGSTOP)
+    time.sleep(rng.choice([2, LEASE_DURATION + 2, LEASE_DURATION + 2]))
+    replica.process.signal(signal.SIGCONT)
+
+
+def kill(sandbox, replica, rng):
+    assert replica.process.running, "a replica exited by itself"
+    replica.process.kill()
+    time.sleep(rng.choice([0, 0, LEASE_DURATION + 1]))
+    replica.process.start()
+    replica.starts += 1
+
+
+FAULTS = (
+    *(restart_apiserver, restart_etcd, compact, drop_watches, stall_watches, lose_replies),
+    *(rotate_token, answer_429, answer_500, freeze, kill),
+)
