@@ -33,7 +33,7 @@ def main() -> int:
         version = sandbox.api.call("GET", "/version")["gitVersion"]
         print(f"Kubernetes {version}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}\n")
         print("| case | requests | 429s | p50 | p99 |\n|---|---|---|---|---|")
-        show("no flood", operator.measure(seconds))
+        calm = show("no flood", operator.measure(seconds))
         with Flood(sandbox, at_most=2 * seconds + 120):
             exposed = show("flood, without an OperatorFlow", operator.measure(seconds))
             account = {"namespace": "etcd", "name": "etcd-operator"}
@@ -45,6 +45,8 @@ def main() -> int:
 
     ratio = exposed.p99 / protected.p99
     print(f"\np99 is {ratio:.0f} times lower with the flow. The target is {TARGET_RATIO}.")
+    if calm.p99 * TARGET_RATIO > exposed.p99:
+        print("Even with no flood, p99 misses that target: this machine is too busy to measure on.")
     return 0 if ratio >= TARGET_RATIO and not protected.refused else 1
 
 
