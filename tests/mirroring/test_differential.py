@@ -130,7 +130,10 @@ def test_the_slices_mean_the_same_and_each_side_adopts_the_others(sandbox, peer)
 
     assert operator.stop() == 0
     built_in.stop()
-    portless = {s["metadata"]["name"][:-5] for s in mirrored if not s["ports"]}
+    # The built-in rewrites these at every sync, whoever made them, as the next test shows.
+    odd = sandbox.api.list(ENDPOINTS, NAMESPACE, labels=names.SERVICE_NAME_LABEL)
+    restless = {f"{body['metadata']['name']}-"[:58] for body in odd}
+    restless |= {body["metadata"]["name"][:-5] for body in mirrored if not body["ports"]}
     swapped = time.time()
     sandbox.controller_manager(*UNTHROTTLED)
     operator = peer.operator(*REPLACE)
@@ -148,9 +151,12 @@ def test_the_slices_mean_the_same_and_each_side_adopts_the_others(sandbox, peer)
 
     labelled = services(peer.api.list(ENDPOINT_SLICES, NAMESPACE, labels=names.OVER_CAPACITY))
     assert rewritten(peer, "planeguard") == labelled != set()
-    assert len(peer.audit.writes(swapped, user="planeguard", verb="create", resource="endpointslices")) == 1
-    # The built-in rewrites a slice that has no ports at every sync, whoever made it.
-    assert rewritten(sandbox, CONTROLLER_MANAGER_USER) <= portless
+    assert (
+        len(peer.audit.writes(swapped, user="planeguard", verb="create", resource="endpointslices"))
+        == 1
+    )
+    assert rewritten(sandbox, CONTROLLER_MANAGER_USER) <= restless
+    assert len(services(mirrored) - restless) > 15
 
     assert operator.stop() == 0
     restarted = time.time()
@@ -158,11 +164,17 @@ def test_the_slices_mean_the_same_and_each_side_adopts_the_others(sandbox, peer)
     assert [w for w in peer.audit.writes(restarted) if w.resource != "events"] == []
 
 
-def test_the_built_in_rewrites_even_its_own_slice_when_that_has_no_ports(peer):
-    namespace = peer.create_namespace()
-    peer.api.create(SERVICES, service_body(namespace, "web"))
-    peer.api.create(ENDPOINTS, endpoints_body(namespace, "web", [subset(ips(1), ports=())]))
+def test_the_built_in_rewrites_some_of_its_own_slices_at_every_sync(peer):
+    api, namespace = peer.api, peer.create_namespace()
+    world.create(api, namespace, "odd", ips(1), labels={names.SERVICE_NAME_LABEL: "other"})
+    api.create(SERVICES, service_body(namespace, "portless"))
+    api.create(ENDPOINTS, endpoints_body(namespace, "portless", [subset(ips(1), ports=())]))
+
+    def rewritten():
+        updates = peer.audit.writes(namespace=namespace, resource="endpointslices", verb="update")
+        return {write.name[:-6] for write in updates}
+
     with peer.controller_manager(*UNTHROTTLED) as built_in:
-        world.wait_served(peer.api, namespace, "web", ips(1))
+        world.wait_all_served(api, namespace, {"odd": ips(1), "portless": ips(1)})
         built_in.restart()
-        wait_for(lambda: peer.audit.writes(namespace=namespace, resource="endpointslices", verb="update"))
+        wait_for(lambda: rewritten() == {"odd", "portless"})

@@ -1,6 +1,7 @@
 """`planeguard run`: the operator."""
 
 import gc
+import importlib
 import sys
 from typing import Annotated, Any
 
@@ -114,6 +115,7 @@ def run(
     try:
         settings = load_settings(command.params)
         configure_logging(settings.log_format, settings.log_level)
+        _import_kopf()
         from planeguard.manager.operator import operate
 
         if sys.platform == "win32":
@@ -127,3 +129,13 @@ def run(
         uvloop.run(operate(settings))
     except SettingsError as error:
         raise CommandError(str(error)) from None
+
+
+def _import_kopf() -> None:
+    """kopf imports `kubernetes` only to see if it is there, which is a fifth of our start-up."""
+    hidden = sys.modules.setdefault("kubernetes", None) is None  # type: ignore[arg-type]
+    try:
+        importlib.import_module("kopf")
+    finally:
+        if hidden:
+            del sys.modules["kubernetes"]
