@@ -22,6 +22,8 @@ jobs:
         run: |
           make install
           test "planeguard ${GITHUB_REF_NAME#v}" = "$(.venv/bin/planeguard --version)"
+      - name: Let the test with two API servers make a network namespace without root
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
   publish:
