@@ -76,6 +76,22 @@ tests:
               summary: planeguard is behind on Endpoints changes.
               description: The oldest change has waited 1m 30s, so slices may name old addresses.
 
+  - name: the built-in behind, but not while it catches up
+    interval: 1m
+    input_series:
+      - {series: 'planeguard_mirroring_stale_endpoints{job="planeguard", instance="a"}', values: 900x9 0x9 3x20}
+      - {series: 'planeguard_mirroring_stale_endpoints{job="planeguard", instance="b"}', values: 0x40}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: PlaneguardSlicesStale}
+      - {eval_time: 19m, alertname: PlaneguardSlicesStale}
+      - eval_time: 36m
+        alertname: PlaneguardSlicesStale
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The built-in mirroring controller is behind on Endpoints changes.
+              description: 3 Endpoints are waiting for it, so their slices may name old addresses.
+
   - name: mirroring failing, but not another queue
     interval: 1m
     input_series:

@@ -53,6 +53,15 @@ groups:
         annotations:
           summary: planeguard is behind on Endpoints changes.
           description: The oldest change has waited {{ $value | humanizeDuration }}, so slices may name old addresses.
+      - alert: PlaneguardSlicesStale
+        # In complement mode the backlog is the built-in controller's, so planeguard's queue is empty.
+        expr: max(planeguard_mirroring_stale_endpoints{job="planeguard"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The built-in mirroring controller is behind on Endpoints changes.
+          description: "{{ $value }} Endpoints are waiting for it, so their slices may name old addresses."
       - alert: PlaneguardMirroringFailing
         expr: max(planeguard_workqueue_failing{job="planeguard", name="mirroring"}) > 0
         for: 15m
