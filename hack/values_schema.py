@@ -6,7 +6,7 @@ import yaml
 
 from planeguard.api import crds
 from planeguard.api.resources import Object
-from planeguard.api.schema import DNS_LABEL, DNS_SUBDOMAIN, MAX_INT32
+from planeguard.api.schema import DNS_SUBDOMAIN, MAX_INT32
 
 _DURATION = r"(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))+)"
 
@@ -81,7 +81,8 @@ def _strict(open_api: Object) -> Object:
 def values_schema() -> str:
     values = closed(
         image=closed(
-            repository=text(r"[^\s@]+"),
+            # A colon belongs only in the registry's host: the tag is a value of its own.
+            repository=text(r"([^\s@/]+/)?[a-z0-9._/-]+"),
             tag=text(r"\w[\w.-]*", or_empty=True),
             digest=text("sha256:[0-9a-f]{64}", or_empty=True),
             pullPolicy=one_of("Always", "IfNotPresent", "Never"),
@@ -134,7 +135,8 @@ def values_schema() -> str:
         podAnnotations=TEXT_MAP,
         commonLabels=TEXT_MAP,
         extraEnv=OBJECTS,
-        fullnameOverride=text(DNS_LABEL, or_empty=True),
+        # It names a Service, so it starts with a letter.
+        fullnameOverride=text("[a-z]([-a-z0-9]*[a-z0-9])?", or_empty=True),
         podDisruptionBudget=closed(enabled=FLAG),
         serviceMonitor=closed(enabled=FLAG, interval=text("([0-9]+(ms|s|m|h))+"), labels=TEXT_MAP),
         prometheusRule=closed(

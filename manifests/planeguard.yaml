@@ -204,6 +204,7 @@ spec:
             - --log-level=info
             - --health-probe-bind-address=:8081
             - --metrics-bind-address=:8080
+            - --leader-elect
             - --leader-elect-profile=default
             - --leader-elect-state-dir=/var/lib/planeguard
             - --owner-cluster-role=planeguard

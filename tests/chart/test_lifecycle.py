@@ -20,7 +20,8 @@ OURS = "app.kubernetes.io/name=planeguard"
 CHANGED = (
     "leaderElection.enabled=false,mirroring.mode=replace,networkPolicy.enabled=true,"
     "grafanaDashboard.enabled=true,pools.control-plane-operators.shares=20,"
-    "flows.etcd.users={etcd},flows.etcd.pool=control-plane-operators"
+    "flows.etcd.users={etcd},flows.etcd.pool=control-plane-operators,"
+    "flows.lost.users={lost},flows.lost.pool=misspelt"
 )
 
 
@@ -64,8 +65,10 @@ def test_install_upgrade_rollback_uninstall(sandbox, api, namespace, major):
         run("install", "second", CHART)
 
     sandbox.kubectl("apply", "--server-side", "--force-conflicts", "-f", ROOT / "crds")
-    run("upgrade", "planeguard", CHART, "--reset-then-reuse-values", "--set", CHANGED)
-    assert state() == (1, "Recreate", True, 20, 1)
+    notes = run("upgrade", "planeguard", CHART, "--reset-then-reuse-values", "--set", CHANGED)
+    assert state() == (1, "Recreate", True, 20, 2)
+    assert "flows.lost names the pool misspelt" in notes
+    assert "flows.etcd" not in notes
     run("rollback", "planeguard", "1")
     assert state() == (2, "RollingUpdate", False, 10, 0)
 

@@ -87,6 +87,9 @@ def test_every_value_is_explained_and_documented():
         ("flows.etcd.pool=big", "flows.etcd must name a subject"),
         ("flows.a.pool=b,flows.a.users={c},flowControl.enabled=false", "flows is set"),
         ("serviceAccount.create=false", "serviceAccount.name"),
+        ("image.repository=registry.example/planeguard:1.0", "repository"),
+        ("fullnameOverride=1st", "fullnameOverride"),
+        ("networkPolicy.enabled=true,networkPolicy.egress=null", "networkPolicy.egress"),
         ("ports.metrics=8081", "ports.metrics"),
         ("prometheusRule.enabled=true,prometheusRule.disabled={Nope}", "disabled names Nope"),
     ],
@@ -114,6 +117,8 @@ def test_the_chart_knows_each_profile(profile):
 def test_the_default_install():
     objects = render()
     assert objects[DEPLOYMENT]["spec"]["replicas"] == 2
+    # The flag outranks PLANEGUARD_LEADER_ELECT in extraEnv, which would leave two writers.
+    assert "--leader-elect" in container_of(objects[DEPLOYMENT])["args"]
     assert ("PodDisruptionBudget", "planeguard") in objects
     assert ("FlowPool", "control-plane-operators") in objects
     assert not any("helm.sh/hook" in str(each) for each in objects.values())
@@ -151,7 +156,7 @@ def test_a_feature_brings_its_permissions_and_alerts(feature, resources, alerts,
 def test_values_keep_their_type_and_form(major, tmp_path):
     values = {
         "mirroring": {"maxSpill": 2_000_000},
-        "image": {"digest": "sha256:" + "0" * 64},
+        "image": {"repository": "localhost:5000/a/b", "digest": "sha256:" + "0" * 64},
         "pools": {"control-plane-operators": None, "123": {}},
         "podLabels": {"app.kubernetes.io/name": "other", "team": "true"},
     }
@@ -160,7 +165,7 @@ def test_values_keep_their_type_and_form(major, tmp_path):
     deployment = objects["Deployment", "x-planeguard"]
     assert deployment["metadata"]["namespace"] == "42"
     assert "--mirroring-max-spill=2000000" in container_of(deployment)["args"]
-    assert container_of(deployment)["image"] == "localhost/planeguard@sha256:" + "0" * 64
+    assert container_of(deployment)["image"] == "localhost:5000/a/b@sha256:" + "0" * 64
     labels = deployment["spec"]["template"]["metadata"]["labels"]
     assert (labels["app.kubernetes.io/name"], labels["team"]) == ("planeguard", "true")
     assert [name for kind, name in objects if kind == "FlowPool"] == ["123"]

@@ -40,6 +40,10 @@
 {{- fail "serviceAccount.create is false, so serviceAccount.name must name an existing account" -}}
 {{- end -}}
 
+{{- if and .Values.networkPolicy.enabled (not .Values.networkPolicy.egress) -}}
+{{- fail "networkPolicy.egress is empty, so planeguard could not reach the API server" -}}
+{{- end -}}
+
 {{- if eq (int .Values.ports.probes) (int .Values.ports.metrics) -}}
 {{- fail "ports.probes and ports.metrics must differ" -}}
 {{- end -}}

@@ -50,6 +50,7 @@ spec:
             - --dry-run
             {{- end }}
             {{- if $election.enabled }}
+            - --leader-elect
             - --leader-elect-profile={{ $election.profile }}
             {{- with $election.leaseDuration }}
             - --leader-elect-lease-duration={{ . }}
