@@ -32,6 +32,7 @@ TIMING = PROFILES["default"]
 SAME_TIMING = timing_flags(TIMING.lease_duration, TIMING.renew_deadline, TIMING.retry_period)
 PEER, PLANEGUARD = "kube-controller-manager", "planeguard"
 REPEATS = 5
+OUTAGE_SECONDS = [int(each) for each in os.environ.get("OUTAGE_SECONDS", "60 78").split()]
 FAILED = "failed"
 PATIENCE_AFTER_OUTAGE = 45
 
@@ -67,7 +68,7 @@ def outages(kind: str, replicas: Replicas, all_set: Callable[[], object]) -> Ite
     leader, standby = replicas.start(server=proxy.url), replicas.start(server=proxy.url)
     peer = start_peer(replicas, "peer", proxy.url)
     all_set()
-    for seconds in (60, 78):
+    for seconds in OUTAGE_SECONDS:
         event = f"{seconds} s outage, {kind}"
         replicas.next_renewal()
         kept, electors, ours, theirs = asyncio.run(one_outage(kind, seconds, replicas, proxy))
@@ -128,7 +129,7 @@ def long_outage(replicas: Replicas, all_set: Callable[[], object]) -> Iterator[R
     while time.monotonic() < end:
         replicas.change()
         delete_account(replicas)
-        time.sleep(0.5)
+        time.sleep(1)
     for proxy in proxies:
         proxy.heal()
     resumed = seconds_until(replicas.mirrored, time.monotonic())
