@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,9 @@ class Document:
     source: str
     """Where it stands, for a message: `pools.yaml, document 2, items[0]`."""
     body: Object
+    repeated_key: str = ""
+    """A complaint, for those who read this kind. kubectl takes the last value, and charts rely
+    on that."""
 
 
 class _Loader(yaml.CSafeLoader):
@@ -64,9 +67,14 @@ def parse(name: str, data: bytes) -> Iterator[Document]:
         raise CommandError(f"{name} is larger than 16 MiB: split it, or leave out other kinds")
     # kubectl, too, replaces the bytes that it cannot decode. They are harmless in a comment.
     text = data.decode(json.detect_encoding(data), errors="replace")
-    for number, body in enumerate(_json(name, text) or _yaml(name, text), 1):
+    repeated_keys: dict[int, str] = {}
+    if not (bodies := _json(name, text)):
+        repeated_keys = _check_structure(name, text)
+        bodies = _yaml(name, text)
+    for number, body in enumerate(bodies, 1):
         if body not in (None, {}):
-            yield from _objects(f"{name}, document {number}", body)
+            for document in _objects(f"{name}, document {number}", body):
+                yield replace(document, repeated_key=repeated_keys.get(number, ""))
 
 
 def _files(path: str, recursive: bool) -> list[str]:
@@ -126,7 +134,6 @@ def _json(name: str, text: str) -> list[Any]:
 
 
 def _yaml(name: str, text: str) -> list[Any]:
-    _check_structure(name, text)
     bodies: list[Any] = []
     try:
         for body in yaml.load_all(text, _Loader):
@@ -146,8 +153,12 @@ class _Open:
     children: int = 0
 
 
-def _check_structure(name: str, text: str) -> None:
-    """Refuse what loading would choke on or silently drop, before anything is built."""
+def _check_structure(name: str, text: str) -> dict[int, str]:
+    """Refuse what loading would choke on or silently drop, before anything is built.
+
+    Returns, by document, a complaint about a key that is repeated below the top level.
+    """
+    repeated_keys: dict[int, str] = {}
     size, number = 0, 1
     anchored: dict[str | None, int] = {}
     stack: list[_Open] = []
@@ -166,8 +177,10 @@ def _check_structure(name: str, text: str) -> None:
                 anchored[closed.anchor] = size - closed.size_before
             elif isinstance(event, yaml.NodeEvent):
                 if stack and _repeats_key(stack[-1], event):
-                    hint = ": is a '---' missing between two objects?" if len(stack) == 1 else ""
-                    raise refuse(event, f"{getattr(event, 'value', '')} is given twice{hint}")
+                    problem = f"{getattr(event, 'value', '')} is given twice"
+                    if len(stack) == 1:
+                        raise refuse(event, f"{problem}: is a '---' missing between two objects?")
+                    repeated_keys.setdefault(number, str(refuse(event, problem)))
                 if isinstance(event, yaml.ScalarEvent):
                     anchored[event.anchor] = len(event.value) + 1
                     size += len(event.value) + 1
@@ -185,6 +198,7 @@ def _check_structure(name: str, text: str) -> None:
                     raise refuse(event, f"nested more than {MAX_DEPTH} levels deep")
     except yaml.YAMLError as error:
         raise _syntax_error(f"{name}, document {number}", text, error) from None
+    return repeated_keys
 
 
 def _repeats_key(parent: _Open, event: yaml.NodeEvent) -> bool:

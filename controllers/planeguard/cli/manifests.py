@@ -60,6 +60,8 @@ def select(documents: Iterable[Document]) -> Manifests:
 
 
 def _validate(model: type[Manifest], document: Document) -> Manifest:
+    if document.repeated_key:
+        raise CommandError(document.repeated_key)
     metadata = document.body.get("metadata")
     body = {key: value for key, value in document.body.items() if key != "status"}
     source = document.source
