@@ -97,9 +97,9 @@ def preview(before: State, manifests: Iterable[Manifest]) -> Preview:
                 _apply(change, after.of_kind(change.kind))
 
     named = {(manifest.kind, manifest.metadata.name) for manifest in manifests}
-    known = {(f.kind, f.name, f.type) for f in _routing(before)}
+    known = set(_routing(before))
     for f in _routing(after):
-        if (f.kind, f.name) in named or (f.kind, f.name, f.type) not in known:
+        if (f.kind, f.name) in named or f not in known:
             findings.append(f)
     levels_first = sorted(changes.values(), key=lambda c: (c.kind == FLOW_SCHEMAS.kind, c.name))
     return Preview(after, levels_first, sorted(set(findings)))
