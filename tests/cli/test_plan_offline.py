@@ -214,3 +214,12 @@ def test_respects_the_terminal(plan, monkeypatch):
     assert "\x1b[32m" in plan(FLOW).out
     monkeypatch.setenv("NO_COLOR", "1")
     assert "\x1b" not in plan(FLOW).out
+
+
+@pytest.mark.parametrize("columns", [30, 45, 60])
+def test_a_narrow_terminal_keeps_figures_whole(plan, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    out = plan(POOL, "--server-concurrency=4000").out
+    assert max(map(len, out.splitlines())) <= columns
+    assert "1633 -> 1569" in out
+    assert "No room for CEILING" in out

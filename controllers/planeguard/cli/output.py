@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import yaml
 from pydantic.alias_generators import to_camel
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
@@ -24,6 +24,8 @@ from planeguard.cli.text import printable
 Report = TypeVar("Report")
 
 _UNWRAPPED = 4096
+_LONG_NAME = 42  # No column is dropped to make room for more of a name than this.
+_SHORT_NAME = 8
 
 
 def console() -> Console:
@@ -75,15 +77,51 @@ def facts(rows: Iterable[tuple[str, object]]) -> Table:
     return grid
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """Columns as kubectl draws them. A header that starts with `>` is aligned to the right."""
-    result = Table(box=None, padding=(0, 1), pad_edge=False)
-    for header in headers:
-        side: Any = "right" if header.startswith(">") else "left"
-        result.add_column(header.removeprefix(">"), justify=side, overflow="fold")
-    for row in rows:
-        result.add_row(*map(text, row))
-    return result
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Columns:
+    headers: Sequence[str]
+    rows: list[list[Text]]
+    dropped_first: Sequence[str]
+    advice: str
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        titles = [header.removeprefix(">") for header in self.headers]
+        name, *figures = (
+            max([len(title), *(row[index].cell_len for row in self.rows)])
+            for index, title in enumerate(titles)
+        )
+        kept = {index: width + 2 for index, width in enumerate(figures, 1)}
+        dropped = []
+        for title in self.dropped_first:
+            if min(name, _LONG_NAME) + sum(kept.values()) > options.max_width:
+                del kept[titles.index(title)]
+                dropped.append(title)
+
+        # A name can be read across two lines, and a figure cannot.
+        room = max(options.max_width - sum(kept.values()), _SHORT_NAME)
+        result = Table(box=None, padding=(0, 1), pad_edge=False)
+        result.add_column(titles[0], overflow="fold", max_width=room)
+        for index in kept:
+            side: Any = "right" if self.headers[index].startswith(">") else "left"
+            result.add_column(titles[index], justify=side, overflow="fold")
+        for row in self.rows:
+            result.add_row(row[0], *(row[index] for index in kept))
+        yield result
+        if dropped and self.advice:
+            yield text(f"No room for {', '.join(dropped)}: {self.advice}", "dim")
+
+
+def table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    dropped_first: Sequence[str] = (),
+    advice: str = "see -o yaml",
+) -> RenderableType:
+    """Columns as kubectl draws them. A header that starts with `>` is aligned to the right.
+
+    A narrow terminal loses the columns in `dropped_first`, in that order, and is given `advice`.
+    """
+    return _Columns(headers, [list(map(text, row)) for row in rows], dropped_first, advice)
 
 
 def bullets(title: str, items: Iterable[object], style: str = "") -> Group | None:

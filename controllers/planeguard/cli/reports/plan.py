@@ -97,6 +97,7 @@ def render(plan: Plan) -> RenderableType:
             table(
                 ("LEVEL", ">SHARES", ">NOMINAL", ">GUARANTEED", ">CEILING"),
                 (_row(level) for level in plan.levels if not level.exempt or level.after.shares),
+                dropped_first=("CEILING", "SHARES", "GUARANTEED"),
             ),
         ),
         bullets("Warnings", warnings, "yellow"),

@@ -63,7 +63,7 @@ def render(health: Health) -> RenderableType:
     return sections(
         facts(rows),
         _table((f"OVER CAPACITY{stale}", ">ADDRESSES", "LABEL"), crowded),
-        _table((f"POOL{stale}", *figures), pools),
+        _table((f"POOL{stale}", *figures), pools, ("WAIT P99", "QUEUED", "DEMAND", "LIMIT")),
         bullets("Needs attention", problems, "yellow") or text("Nothing needs attention.", "green"),
     )
 
@@ -105,10 +105,13 @@ def _pool(pool: Member) -> list[object]:
     ]
 
 
-def _table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> RenderableType | None:
+def _table(
+    headers: Sequence[str], rows: Sequence[Sequence[object]], dropped_first: Sequence[str] = ()
+) -> RenderableType | None:
     if not rows:
         return None
-    return Group(table(headers, rows[:_MOST_ROWS]), *map(text, _more(len(rows) - _MOST_ROWS)))
+    shown = table(headers, rows[:_MOST_ROWS], dropped_first)
+    return Group(shown, *map(text, _more(len(rows) - _MOST_ROWS)))
 
 
 def _more(count: int) -> list[str]:

@@ -34,8 +34,7 @@ _HEADERS = (
     ">429/S",
     "HISTORY",
 )
-_DROPPED_FIRST = ("HISTORY", "USE", ">REQ/S", ">WAIT P99")
-_LONG_NAME = 44
+_DROPPED_FIRST = ("HISTORY", "USE", "REQ/S", "WAIT P99")
 
 
 @dataclass(slots=True)
@@ -78,8 +77,7 @@ class View:
             rows = [row for name in self.levels for row in self._rows(self.reading, name, schemas)]
             if options.height is None or len(heading) + len(rows) < options.height:
                 break
-        shown = _fitting(rows, options.max_width)
-        yield table([_HEADERS[i] for i in shown], ([row[i] for i in shown] for row in rows))
+        yield table(_HEADERS, rows, _DROPPED_FIRST, advice="")
 
     def _rows(self, reading: Reading, level: str, schemas: int) -> list[list[Text]]:
         traffic = self.interval.traffic if self.interval else {}
@@ -152,20 +150,6 @@ async def watch(client: Client, seconds: float, schemas: int, once: bool) -> Non
                 # An overloaded server is when this view is wanted most, so keep trying.
                 age = time.monotonic() - view.reading.time if view.reading else 0
                 view.problem = f"Stale for {age:.0f}s, retrying: {error}"
-
-
-def _fitting(rows: list[list[Text]], width: int) -> list[int]:
-    """The columns to keep. The least useful go first, but not to make room for one long name."""
-    widths = {
-        index: max([len(header.removeprefix(">")), *(row[index].cell_len for row in rows)]) + 2
-        for index, header in enumerate(_HEADERS)
-    }
-    widths[0] = min(widths[0], _LONG_NAME)
-    for header in _DROPPED_FIRST:
-        if sum(widths.values()) - 2 <= width:
-            break
-        del widths[_HEADERS.index(header)]
-    return list(widths)
 
 
 def _sparkline(values: Iterable[float]) -> Text:
