@@ -9,6 +9,7 @@ from planeguard.api.resources import FLOW_SCHEMAS, PRIORITY_LEVELS, Object
 from planeguard.cli.errors import CommandError
 from planeguard.cli.output import bullets, counted, facts, sections, text
 from planeguard.cli.reading import NoMetrics, fetch_reading
+from planeguard.cli.reports.doubts import doubts
 from planeguard.flowcontrol import costs, matching, seats
 from planeguard.flowcontrol.costinputs import read_inputs
 from planeguard.flowcontrol.matching import User, name_of, precedence_of
@@ -52,10 +53,11 @@ class Explanation:
 
 
 async def gather(client: Client, user: User, request: Request, watchers: int | None) -> Explanation:
-    report = Explanation(user.name, sorted(user.groups), str(request))
+    notes = list(doubts(user, request))
+    report = Explanation(user.name, sorted(user.groups), str(request), notes=notes)
     if request.bypasses_flow_control:
         note = "a long-running request other than a watch bypasses flow control, and takes no seat"
-        return replace(report, notes=[note])
+        return replace(report, notes=[*notes, note])
 
     schemas = await client.list(FLOW_SCHEMAS)
     levels = {name_of(level): level for level in await client.list(PRIORITY_LEVELS)}
@@ -82,7 +84,8 @@ async def gather(client: Client, user: User, request: Request, watchers: int | N
     try:
         return await _priced(client, report, request, levels[found.level], watchers)
     except (NoMetrics, Unreachable) as error:
-        return report if report.cost else replace(report, notes=[f"no cost estimate: {error}"])
+        note = f"no cost estimate: {error}"
+        return report if report.cost else replace(report, notes=[*notes, note])
 
 
 async def _priced(
