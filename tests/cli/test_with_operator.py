@@ -180,7 +180,9 @@ def test_status_marks_figures_stale_while_the_leader_is_frozen(status, operator,
 
 
 def test_status_asks_for_a_namespace_when_it_cannot_tell(run, api, namespace):
-    assert "name planeguard's with --namespace" in run("status", user="nobody").err
+    refused = run("status", user="nobody")
+    assert (refused.code, refused.out.count("Not checked")) == (3, 4)
+    assert "name planeguard's with --namespace" in refused.out
     refused = run("status", "-n", "default", user="nobody")
     assert (refused.code, refused.out.count("Not checked")) == (3, 4)
 

@@ -7,6 +7,10 @@ from planeguard.kube.client import Client
 from planeguard.kube.errors import ApiError
 
 
+class SearchForbidden(CommandError):
+    """The user may not look for the Lease in every namespace."""
+
+
 async def find_lease(client: Client, namespace: str | None) -> Object | None:
     """The Lease in this namespace, or else the only one of its name in the cluster."""
     try:
@@ -17,7 +21,7 @@ async def find_lease(client: Client, namespace: str | None) -> Object | None:
         if error.not_found:
             return None
         if error.forbidden and not namespace:
-            raise CommandError(
+            raise SearchForbidden(
                 "you may not list Leases in all namespaces: name planeguard's with --namespace"
             ) from error
         raise

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from planeguard.api.names import OVER_CAPACITY
 from planeguard.api.resources import ENDPOINTS, FLOW_POOLS, OPERATOR_FLOWS
-from planeguard.cli.lease import find_lease
+from planeguard.cli.lease import SearchForbidden, find_lease
 from planeguard.cli.output import bar, bullets, counted, facts, sections, table, text
 from planeguard.cli.reading import list_installed, server_time
 from planeguard.cli.reports.health import Health, Member, Snapshot
@@ -30,7 +30,9 @@ async def gather(client: Client, namespace: str | None) -> Snapshot:
             if not error.forbidden:
                 raise
             unreadable[part] = f"Not checked: {error.message}"
-            return None
+        except SearchForbidden as error:
+            unreadable[part] = f"Not checked: {error}"
+        return None
 
     now = await server_time(client)
     lease = await allowed("lease", find_lease(client, namespace))
