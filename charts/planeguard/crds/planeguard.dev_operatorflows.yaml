@@ -125,11 +125,15 @@ spec:
                     rule: '!self.contains(''*'')'
                   - message: 'anonymous callers and groups cannot be protected: name the operator''s own
                       user or service account'
-                    rule: '!(self in [''system:anonymous'', ''system:unauthenticated'', ''system:authenticated''])'
+                    rule: '!(self in [''system:anonymous'', ''system:unauthenticated'', ''system:authenticated'',
+                      ''system:masters'', ''system:nodes''])'
                   - message: 'system:kube-*, system:node:* and system:apiserver have built-in priority
                       levels: name the operator''s own user or service account'
                     rule: '!self.startsWith(''system:kube-'') && !self.startsWith(''system:node:'') &&
                       self != ''system:apiserver'''
+                  - message: 'no service account has this user name: write serviceAccounts: [{namespace:
+                      ..., name: ...}], with one entry for each account'
+                    rule: '!self.startsWith(''system:serviceaccount'') || self.matches(''^system:serviceaccount:[a-z0-9]([-a-z0-9]*[a-z0-9])?:[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'')'
                 maxItems: 64
                 x-kubernetes-list-type: set
               pool:

@@ -1,5 +1,6 @@
 """The OperatorFlow kind: one operator's identities, and the pool that serves them."""
 
+import re
 from typing import Annotated, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, model_validator
@@ -25,6 +26,8 @@ MIN_PRECEDENCE = 101
 MAX_PRECEDENCE = 8999
 
 _EVERYONE = ["system:anonymous", "system:unauthenticated", "system:authenticated"]
+_GROUPS = ["system:masters", "system:nodes"]
+_ACCOUNT = f"system:serviceaccount:{DNS_LABEL}:{DNS_SUBDOMAIN}"
 
 T = TypeVar("T")
 
@@ -37,8 +40,8 @@ User = Annotated[
         "a wildcard would let anyone into the pool: name each user",
     ),
     Rule(
-        f"!(self in {_EVERYONE})",
-        lambda user: user not in _EVERYONE,
+        f"!(self in {_EVERYONE + _GROUPS})",
+        lambda user: user not in _EVERYONE + _GROUPS,
         "anonymous callers and groups cannot be protected: name the operator's own user or "
         "service account",
     ),
@@ -50,6 +53,12 @@ User = Annotated[
         ),
         "system:kube-*, system:node:* and system:apiserver have built-in priority levels: "
         "name the operator's own user or service account",
+    ),
+    Rule(
+        f"!self.startsWith('system:serviceaccount') || self.matches('^{_ACCOUNT}$')",
+        lambda user: not user.startswith("system:serviceaccount") or re.fullmatch(_ACCOUNT, user),
+        "no service account has this user name: write serviceAccounts: "
+        "[{namespace: ..., name: ...}], with one entry for each account",
     ),
 ]
 PoolName = Annotated[
