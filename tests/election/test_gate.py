@@ -22,10 +22,10 @@ def _crd(sandbox):
 
 @pytest.fixture
 def greeter(sandbox, namespace):
-    def start(user, *flags, until, **env):
+    def start(user, *flags, until, extra=(), **env):
         env = {"KUBECONFIG": str(sandbox.kubeconfig_for(user, namespace=namespace))} | env
         command = [sys.executable, "-m", "kopf", "run", "--all-namespaces", *flags]
-        process = sandbox.spawn(user, [*command, EXAMPLE / "greeter.py"], env)
+        process = sandbox.spawn(user, [*command, EXAMPLE / "greeter.py", *extra], env)
         process.wait_for_log(until)
         return process
 
@@ -68,3 +68,51 @@ def test_a_loss_ends_the_leader_and_a_standby_stops_cleanly(api, namespace, gree
     assert standby.stop() == 0
     assert "Traceback" not in standby.log
     assert LeaseRecord.of(api.get(LEASES, namespace, "greeter")).holder == "usurper"
+
+
+BUSY = """
+import asyncio, time, kopf
+
+@kopf.timer("guests", interval=1)
+async def endless(logger, **_):
+    try:
+        logger.info("timer began")
+        await asyncio.Event().wait()
+    finally:
+        logger.info("timer ended")
+
+@kopf.daemon("guests")
+def slow(stopped, logger, **_):
+    logger.info("thread began")
+    stopped.wait()
+    time.sleep(6)
+    logger.info("thread ended")
+"""
+
+FAILING = """
+import kopf
+
+@kopf.on.startup()
+def connect(**_):
+    raise kopf.PermanentError("no database")
+"""
+
+
+def test_the_lease_is_kept_until_timers_and_daemons_have_ended(api, namespace, greeter, tmp_path):
+    (tmp_path / "busy.py").write_text(BUSY)
+    api.create(GUESTS, {"metadata": {"namespace": namespace, "name": "ada"}})
+    leader = greeter("replica-5", extra=[tmp_path / "busy.py"], until="timer began")
+    leader.wait_for_log("thread began")
+    assert leader.stop() == 0
+    while_leading, released, _ = leader.log.partition("stopped leading")
+    assert released
+    assert "timer ended" in while_leading
+    assert "thread ended" in while_leading
+    assert LeaseRecord.of(api.get(LEASES, namespace, "greeter")).holder == ""
+
+
+def test_a_later_startup_handler_that_fails_releases_the_lease(api, namespace, greeter, tmp_path):
+    (tmp_path / "failing.py").write_text(FAILING)
+    leader = greeter("replica-6", extra=[tmp_path / "failing.py"], until="became leader")
+    assert leader.wait() != 0
+    assert LeaseRecord.of(api.get(LEASES, namespace, "greeter")).holder == ""
