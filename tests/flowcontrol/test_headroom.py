@@ -130,7 +130,9 @@ def test_saturation(cancelled, total, wait, reason):
         ("Queue", 50, "Raise spec.shares to 27, for 60 nominal seats instead of 24."),
         # As many were refused as served, so twice the 25 seats were wanted.
         ("Reject", 25, "Raise spec.shares to 27, for 60 nominal seats"),
-        ("Queue", 3, "Raise spec.shares to 11,"),
+        ("Queue", 3, "Raise spec.shares to 11, for 26 nominal seats"),
+        # 20 seats were wanted. The pool has 24, and lends all but 16.
+        ("Reject", 8, "Keep spec.shares at 10, and lower spec.lendablePercent to 16:"),
         ("Queue", 500, "about 600 seats, and 100 shares, the most that a pool may have, give 174"),
     ],
 )

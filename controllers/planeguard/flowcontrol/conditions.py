@@ -145,10 +145,19 @@ def pool_advice(
 
     nominal = min(server.latest.levels[name].nominal for server in reporting)
     wanted = headroom.seats_wanted(reporting, name, queues=pool.spec.when_full == "Queue")
+    guaranteed = min(server.latest.levels[name].guaranteed for server in reporting)
+    if guaranteed < wanted <= nominal:
+        lendable = 100 * (nominal - wanted) // nominal
+        return (
+            f"Keep spec.shares at {pool.spec.shares}, and lower spec.lendablePercent to "
+            f"{lendable}: it needs about {wanted} of its {nominal} seats, and lends all but "
+            f"{guaranteed}."
+        )
     wanted = max(wanted, nominal + 1)
     others = sum(seats.shares_of(level) for key, level in levels.items() if key != name)
     if shares := headroom.shares_for(wanted, concurrency, others):
-        return f"Raise spec.shares to {shares}, for {wanted} nominal seats instead of {nominal}."
+        worth = seats.ceil_div(concurrency * shares, shares + others)
+        return f"Raise spec.shares to {shares}, for {worth} nominal seats instead of {nominal}."
     most = seats.ceil_div(concurrency * MAX_SHARES, MAX_SHARES + others)
     return (
         f"It needs about {wanted} seats, and {MAX_SHARES} shares, the most that a pool may have, "
