@@ -180,6 +180,16 @@ async def test_a_late_renewal_does_not_bring_a_deleted_lease_back(api, namespace
     assert api.find(LEASES, namespace, NAME) is None
 
 
+async def test_a_claim_that_is_under_way_at_the_stop_is_released(start, proxy, record):
+    leader, standby = await start(), await start(server=proxy.url)
+    slow = proxy.inject(Delay(0.5), verb="update", times=1)
+    await leader.stop()
+    await until(lambda: slow.hits)
+    await standby.stop()
+    await until(lambda: record().transitions == 1)
+    assert record().holder == ""
+
+
 async def test_stopping_during_an_outage_gives_up_and_says_so(start, proxy, record, caplog):
     elector = await start(server=proxy.url)
     proxy.partition()

@@ -59,8 +59,13 @@ class Campaign:
         candidate = self._candidate
         async with asyncio.TaskGroup() as group:
             watch = group.create_task(self._watch())
-            attempts: set[asyncio.Task[None]] = set()
-            while not candidate.finished:
+            attempts: dict[asyncio.Task[None], Request] = {}
+
+            def write_under_way() -> bool:
+                # A claim that lands after the last read would never be released.
+                return any(candidate.may_land(r) for task, r in attempts.items() if not task.done())
+
+            while not candidate.finished or write_under_way():
                 self._news.clear()
                 self._publish()
                 if self._reopen_watch:
@@ -69,8 +74,8 @@ class Campaign:
                     watch = group.create_task(self._watch())
                 if request := candidate.next_request():
                     attempt = group.create_task(self._attempt(request))
-                    attempts.add(attempt)
-                    attempt.add_done_callback(attempts.discard)
+                    attempts[attempt] = request
+                    attempt.add_done_callback(attempts.pop)
                 # The loop's timers stand still while the machine is suspended; the deadline
                 # doesn't. Waking every interval bounds how late the listeners hear of that.
                 pause = min(candidate.due_in(), candidate.remaining() or math.inf, 1.0)

@@ -97,6 +97,10 @@ class Candidate:
         """It has resigned, and the Lease no longer names it."""
         return self.resigned and not self._must_read and not self._named
 
+    def may_land(self, request: Request) -> bool:
+        """It is a write, and no version of the Lease seen since would make it conflict."""
+        return request.write is not None and request.view == self._view
+
     @property
     def _named(self) -> bool:
         return self.holder == self._identity
