@@ -70,6 +70,9 @@ class Applier:
 
     async def _write(self, write: Write) -> None:
         timeout, ref, result = self._timeout(), write.ref, "success"
+        feed, key = self._feeds.get(ref.resource), (ref.namespace, ref.name)
+        if feed is not None:
+            feed.writing.add(key)
         try:
             answer = await self._client.write(write, timeout=timeout)
         except Unreachable:
@@ -89,9 +92,11 @@ class Applier:
             # An object with finalizers outlives its deletion, and comes back with a timestamp.
             if isinstance(write, Delete) and not _is_held(answer):
                 self._forget(write)
-            elif feed := self._feeds.get(ref.resource):
+            elif feed is not None:
                 feed.cache.store(answer)
         finally:
+            if feed is not None:
+                feed.writing.discard(key)
             self._writes.labels(ref.resource, verb(write), result).inc()
 
     def _timeout(self) -> float:

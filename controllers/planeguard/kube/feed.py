@@ -15,7 +15,7 @@ from typing import Any
 
 from planeguard.api.resources import Object, Resource
 from planeguard.kube.backoff import Backoff
-from planeguard.kube.cache import Cache, Key, version_of
+from planeguard.kube.cache import Cache, Key, key_of, version_of
 from planeguard.kube.client import WATCH_TIMEOUT, Client
 from planeguard.kube.errors import ApiError, KubeError, Unreachable
 
@@ -46,6 +46,8 @@ class Feed:
         self.cache = cache
         self.installed = True
         """False while an optional resource's CRD is missing."""
+        self.writing: set[Key] = set()
+        """The objects that the applier has a write in flight for."""
         self._client = client
         self._labels, self._fields = label_selector, field_selector
         self._optional = optional
@@ -120,7 +122,13 @@ class Feed:
                     self._version = body["metadata"]["resourceVersion"]
                     self._failures, self._went_silent = 0, False
                     self._succeeded()
-                    if kind != "BOOKMARK" and self.cache.is_news(body):
+                    if kind == "BOOKMARK" or not self.cache.is_news(body):
+                        continue
+                    # Half of all events echo our own writes, and most outrun the reply. Like
+                    # the reply, they go straight to the cache.
+                    if kind != "DELETED" and key_of(body) in self.writing:
+                        self.cache.store(body)
+                    else:
                         yield kind, body
         except KubeError as error:
             if isinstance(error, ApiError) and (error.expired or error.not_found):

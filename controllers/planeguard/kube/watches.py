@@ -117,8 +117,8 @@ class _NoDiffBase(kopf.DiffBaseStorage):
     def build(self, **_: Any) -> kopf.BodyEssence:
         return {}
 
-    def fetch(self, **_: Any) -> None:
-        return None
+    def fetch(self, **_: Any) -> kopf.BodyEssence:
+        return {}
 
     def store(self, **_: Any) -> None:
         return None
