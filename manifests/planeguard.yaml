@@ -213,7 +213,7 @@ spec:
             - --mirroring-max-spill=10000
             - --mirroring-max-endpoints-per-subset=1000
             - --mirroring-endpointslice-updates-batch-period=0s
-            - --mirroring-concurrent-service-endpoint-syncs=5
+            - --mirroring-concurrent-service-endpoint-syncs=16
           env:
             - name: POD_NAMESPACE
               valueFrom:

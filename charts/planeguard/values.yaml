@@ -49,7 +49,7 @@ mirroring:
   # Addresses mirrored per subset. Must equal kube-controller-manager's flag of this name.
   maxEndpointsPerSubset: 1000
   # How many Services are reconciled at once, up to 50.
-  concurrentServiceEndpointSyncs: 5
+  concurrentServiceEndpointSyncs: 16
   # How long to wait before reacting to a changed slice.
   endpointSliceUpdatesBatchPeriod: 0s
 

@@ -118,3 +118,16 @@ async def test_a_stopped_queue_runs_nothing_and_sweeps_when_it_starts_again():
         assert seen == []
         queue.start()
         await until(lambda: seen == ["swept"])
+
+
+async def test_a_namespace_whose_keys_hang_does_not_block_another():
+    done = []
+
+    async def reconcile(key):
+        if key[0] == "dead":
+            await asyncio.Event().wait()
+        done.append(key)
+
+    keys = [("dead", number) for number in range(10)] + [("alive", 1), ("alive", 2)]
+    async with running(reconcile, keys, workers=3):
+        await until(lambda: len(done) == 2)

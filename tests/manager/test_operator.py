@@ -80,3 +80,30 @@ def test_a_signal_stops_it_cleanly_even_with_a_write_hanging(
     assert operator.log.splitlines()[-1].endswith("Stopped")
     assert "Traceback" not in operator.log
     assert "ERROR" not in operator.log
+
+
+def test_it_is_unready_while_it_may_not_hold_its_lease_or_write(sandbox, api, namespace):
+    def grant(name, verbs, resources):
+        role = f"{namespace}-{name}"
+        sandbox.kubectl("create", "clusterrole", role, f"--verb={verbs}", f"--resource={resources}")
+        account = f"--serviceaccount={namespace}:planeguard"
+        sandbox.kubectl("create", "clusterrolebinding", role, f"--clusterrole={role}", account)
+
+    world.create(api, namespace, "web", ips(1))
+    grant("read", "list,watch", "services,endpoints,endpointslices")
+    kubeconfig = sandbox.kubeconfig_for(
+        token=sandbox.service_account_token(namespace, "planeguard")
+    )
+    flags = (
+        "--controllers=mirroring",
+        "--mirroring-mode=replace",
+        f"--namespace={namespace}-later",
+    )
+    operator = sandbox.operator(*flags, kubeconfig=kubeconfig, wait=False)
+    wait_for(lambda: "leases.coordination.k8s.io: 403" in operator.probe("/readyz")[1])
+    grant("lease", "*", "leases")
+    wait_for(lambda: f'"{namespace}-later" not found' in operator.probe("/readyz")[1])
+    sandbox.create_namespace(f"{namespace}-later")
+    wait_for(lambda: "cannot create endpointslices" in operator.probe("/readyz")[1])
+    grant("write", "*", "endpointslices,endpoints/finalizers")
+    operator.wait_ready()

@@ -25,17 +25,17 @@ def endpoints(size, label=None, annotation=None, uid="uid"):
     ],
 )
 def test_the_value(size, dropped, annotation, value):
-    plan = plan_label(endpoints(size, "stray", annotation), dropped, False, None, 0)
+    plan = plan_label(endpoints(size, "stray", annotation), dropped, "", None, 0)
     assert plan.patch.changes == {"metadata": {"labels": {OVER_CAPACITY: value}}}
     assert (plan.patch.resource_version, plan.patch.ref.uid) == ("7", "uid")
-    settled = plan_label(endpoints(size, value, annotation), dropped, False, plan.labelled, 1)
+    settled = plan_label(endpoints(size, value, annotation), dropped, "", plan.labelled, 1)
     assert (settled.patch, settled.event) == (None, None)
 
 
 def test_restoring_a_wiped_label_slows_from_a_minute_to_an_hour():
     last, written, events = None, [], 0
     for second in range(4 * 3600):
-        plan = plan_label(endpoints(1001), 0, False, last, second)
+        plan = plan_label(endpoints(1001), 0, "", last, second)
         last, events = plan.labelled, events + bool(plan.event)
         if plan.patch:
             written.append(second)
@@ -47,7 +47,7 @@ def test_restoring_a_wiped_label_slows_from_a_minute_to_an_hour():
 
 
 def test_the_wait_is_short_again_after_a_long_calm():
-    plan = plan_label(endpoints(1001), 0, False, Labelled("uid", "warning", 0, 3600), 86400)
+    plan = plan_label(endpoints(1001), 0, "", Labelled("uid", "warning", 0, 3600), 86400)
     assert plan.labelled.wait == 60
 
 
@@ -56,4 +56,4 @@ def test_the_wait_is_short_again_after_a_long_calm():
     [(endpoints(1001), 1), (endpoints(5, "warning"), 0), (endpoints(1001, uid="new"), 0)],
 )
 def test_a_new_value_a_removal_and_a_new_object_do_not_wait(current, dropped):
-    assert plan_label(current, dropped, False, Labelled("uid", "warning", 0), 1).patch
+    assert plan_label(current, dropped, "", Labelled("uid", "warning", 0), 1).patch

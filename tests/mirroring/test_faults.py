@@ -1,5 +1,6 @@
 """Mirroring while planeguard is down, its watches are broken, or replies go missing."""
 
+import shutil
 import time
 
 import pytest
@@ -59,7 +60,9 @@ def test_changes_made_unseen_are_caught_up(sandbox, api, namespace, proxy, opera
             world.slices(api, namespace, "s3")[0]["metadata"]["ownerReferences"][0]["uid"] == uid
         )
     )
-    relisted = len(proxy.requests(verb="list", resource="endpoints")) > 1
+    relisted = (
+        len(proxy.requests(lambda r: r.query.get("limit") == "500", resource="endpoints")) > 1
+    )
     assert relisted == (absence != "watches resumed")
 
 
@@ -152,3 +155,20 @@ def test_the_batch_period_delays_only_the_reaction_to_slices(sandbox, api, names
     world.set_addresses(api, namespace, "s1", ips(5))
     wait_served(api, namespace, "s1", ips(5))
     assert world.slices(api, namespace, "s0") == []
+
+
+def test_a_restore_of_etcd_is_noticed(sandbox, api, namespace):
+    def with_etcd_stopped(source, target):
+        sandbox.apiserver.kill()
+        sandbox.etcd.stop()
+        shutil.rmtree(sandbox.folder / target, ignore_errors=True)
+        shutil.copytree(sandbox.folder / source, sandbox.folder / target)
+        sandbox.etcd.start()
+        sandbox.apiserver.start()
+
+    with_etcd_stopped("etcd", "backup")
+    sandbox.operator(*REPLACE)
+    world.wait_all_served(api, namespace, world.create_many(api, namespace, 100))
+    with_etcd_stopped("backup", "etcd")
+    world.create(api, namespace, "web", ips(1))
+    world.wait_all_served(api, namespace, {"web": ips(1)}, timeout=30)

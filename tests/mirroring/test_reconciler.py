@@ -247,3 +247,16 @@ def test_the_built_ins_metrics_count_what_happened(api, namespace, operator):
     )
     assert operator.metric(prefix + "endpoints_sync_duration_count") > 0
     assert operator.metric(prefix + "addresses_skipped_per_sync_count") > 0
+
+
+def test_a_quota_on_new_slices_leaves_no_dead_address_in_the_old(api, namespace, web):
+    world.block_slices(api, namespace)
+    change = {
+        "metadata": {"annotations": world.SPILL},
+        "subsets": [world.subset(ips(1100, 100), ports=[{"port": 81}])],
+    }
+    api.patch(ENDPOINTS, namespace, "web", change)
+    (recycled,) = wait_served(api, namespace, "web", sorted(ips(1100, 100))[:1000])
+    assert [port["port"] for port in recycled["ports"]] == [81]
+    api.delete(world.QUOTAS, namespace, "no-slices")
+    wait_served(api, namespace, "web", ips(1100, 100))

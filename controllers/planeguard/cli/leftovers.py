@@ -16,13 +16,19 @@ from planeguard.kube.errors import ApiError
 
 async def remove_leftovers(client: Client, namespace: str | None, dry_run: bool) -> None:
     lease = await find_lease(client, namespace)
-    if lease is None and namespace:
+    writes = await _leftovers(client)
+    if lease is None and namespace and writes:
         # The rest is cluster-wide, so a mistyped namespace must not hide a running install.
-        lease = await find_lease(client, None)
+        try:
+            lease = await find_lease(client, None)
+        except CommandError as error:
+            raise CommandError(
+                f"there is no Lease in {namespace}, and planeguard may be running elsewhere: "
+                "check the namespace, or use an account that may list Leases in all of them"
+            ) from error
     if lease is not None:
         _refuse_if_held(lease, await server_time(client))
 
-    writes = await _leftovers(client)
     if lease is not None:
         writes.append(Delete(Ref.of(LEASES, lease), lease["metadata"]["resourceVersion"]))
     failures = []
@@ -49,7 +55,7 @@ def _refuse_if_held(lease: Object, now: datetime) -> None:
     if (left := record.duration - (now - record.renewed_at).total_seconds()) > 0:
         raise CommandError(
             f"{Ref.of(LEASES, lease)} is held by {record.holder}: stop planeguard first. "
-            f"If it has crashed, the Lease runs out in {left:.0f}s"
+            f"If it has crashed or was just uninstalled, the Lease runs out in {left:.0f}s"
         )
 
 

@@ -94,7 +94,7 @@ def run(
         Text, _option("N", "The most addresses spilled for one Endpoints; 0 is off.", "10000")
     ] = None,
     mirroring_concurrent_service_endpoint_syncs: Annotated[
-        Text, _option("N", "How many Services are synced at once, up to 50.", "5")
+        Text, _option("N", "How many Services are synced at once, up to 50.", "16")
     ] = None,
     mirroring_max_endpoints_per_subset: Annotated[
         Text, _option("N", "The most addresses of one subset in ordinary slices.", "1000")

@@ -44,6 +44,8 @@ class Campaign:
         self._patient: Request | None = None
         self._complaints: set[int] = set()
         self.failures = 0
+        self.obstacle = ""
+        """A refusal that only an administrator can end, such as a missing role or namespace."""
 
     @property
     def failing(self) -> bool:
@@ -105,6 +107,9 @@ class Campaign:
             candidate.answered(request, lease)
             if request.write is None and before and before != candidate.lease:
                 self._reopen_watch = True  # It should have told us.
+            # Reading that there is no Lease says nothing of whether one can be created.
+            if lease is not None:
+                self.obstacle = ""
             self._succeeded(after_failures=was_failing)
         finally:
             if self._patient is request:
@@ -128,6 +133,8 @@ class Campaign:
         self.failures += 1
         if overtaken:
             return  # A leftover from an outage that is over.
+        if isinstance(error, ApiError) and (error.forbidden or error.not_found):
+            self.obstacle = str(error)
         cause = error.status if isinstance(error, ApiError) else 0
         if cause not in self._complaints:
             self._complaints.add(cause)

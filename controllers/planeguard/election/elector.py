@@ -120,6 +120,11 @@ class Elector:
         return self._campaign.failures if self._campaign else 0
 
     @property
+    def obstacle(self) -> str:
+        """Why it can't campaign until somebody acts, such as a missing role. Else empty."""
+        return self._campaign.obstacle if self._campaign else ""
+
+    @property
     def failed(self) -> bool:
         """An unexpected error ended the campaign. No outage does that. Restart the process."""
         task = self._task

@@ -1,6 +1,7 @@
 """The one place that carries out plans."""
 
 import logging
+import time
 from collections.abc import Iterable, Mapping
 
 from prometheus_client import CollectorRegistry, Counter
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # Above the 10 s that an admission webhook gets by default, so that its failure is reported.
 _TIMEOUT = 15.0
+# A write that is still needed is tried again within a minute.
+_FORGET_REFUSAL_AFTER = 90.0
 
 
 class Applier:
@@ -40,6 +43,7 @@ class Applier:
         self._feeds = feeds
         self._events = events
         self._dry_run = dry_run
+        self._refusals: dict[tuple[Resource, str], tuple[str, float]] = {}
         self._writes = Counter(
             "planeguard_writes",
             "Writes sent to the API server, apart from the Lease and Events.",
@@ -64,6 +68,11 @@ class Applier:
         else:
             self._events.record(event)
 
+    def problems(self) -> list[str]:
+        """The writes that RBAC has lately refused."""
+        now = time.monotonic()
+        return [text for text, until in self._refusals.values() if now < until]
+
     async def rehearse(self, write: Write) -> None:
         """Have the server check a write, with quotas and webhooks, but store nothing."""
         await self._client.write(write, timeout=self._timeout(), dry_run=True)
@@ -80,6 +89,9 @@ class Applier:
             raise
         except ApiError as error:
             result = str(error.status)
+            if error.unauthorised:
+                until = time.monotonic() + _FORGET_REFUSAL_AFTER
+                self._refusals[ref.resource, verb(write)] = str(error), until
             if not error.not_found or isinstance(write, Create):
                 raise
             # A subresource is also "not found" when its CRD doesn't declare it.
@@ -88,6 +100,7 @@ class Applier:
             if not isinstance(write, Delete):
                 raise
         else:
+            self._refusals.pop((ref.resource, verb(write)), None)
             log.debug("Did %s %s", verb(write), ref)
             # An object with finalizers outlives its deletion, and comes back with a timestamp.
             if isinstance(write, Delete) and not _is_held(answer):

@@ -128,7 +128,8 @@ class Client:
         if dry_run:
             params["dryRun"] = "All"
         if method != "DELETE":
-            params["fieldManager"] = FIELD_MANAGER
+            # By default the server decodes strictly, only to send warnings that we don't read.
+            params |= {"fieldManager": FIELD_MANAGER, "fieldValidation": "Ignore"}
         reply = await self.request(
             method,
             path,

@@ -88,8 +88,18 @@ class ApiError(KubeError):
         return self.status == HTTPStatus.FORBIDDEN
 
     @property
+    def unauthorised(self) -> bool:
+        """RBAC refused it, as opposed to a quota or an admission policy, which also answer 403."""
+        return self.forbidden and " in API group " in self.message
+
+    @property
+    def from_webhook(self) -> bool:
+        return "webhook" in self.message
+
+    @property
     def throttled(self) -> bool:
-        return self.status == HTTPStatus.TOO_MANY_REQUESTS
+        """The server is asking for less load. A webhook's 429 is about one object."""
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS and not self.from_webhook
 
     @property
     def transient(self) -> bool:

@@ -117,6 +117,8 @@ class Feed:
             on_open=self._on_open,
         )
         try:
+            if self._error:
+                await self._check_history()
             async with contextlib.aclosing(events):
                 async for kind, body in events:
                     self._version = body["metadata"]["resourceVersion"]
@@ -159,6 +161,14 @@ class Feed:
         self.installed, self._version = True, str(version)
         self.cache.end_list(listed, version)
         self._succeeded()
+
+    async def _check_history(self) -> None:
+        """An outage may be a restore of etcd. A watch from its lost future would stay silent."""
+        what = f"list {self.resource}"
+        params = {"limit": "1", "fieldSelector": self._fields}
+        reply = await self._client.request("GET", self.resource.path(), params=params, what=what)
+        if version_of(reply.json()) < int(self._version):
+            raise ApiError(what, HTTPStatus.GONE)
 
     def _on_open(self) -> None:
         self._opened = True

@@ -3,7 +3,8 @@
 Guarantees: one key never runs twice at once; a key that is added while it waits runs once, and
 one that is added while it runs, runs again; fresh changes go ahead of sweeps and retries; a key
 that fails backs off alone. A 429 is about all keys: it pauses the queue for as long as the server
-asks, and halves the number of workers, which then grows back one at a time.
+asks, and halves the number of workers, which then grows back one at a time. When every worker
+is stuck, as behind a dead webhook, one spare worker serves the namespaces that they are not in.
 """
 
 import asyncio
@@ -28,6 +29,7 @@ _UNREACHABLE_PAUSE = 1.0
 # Under a steady stream of changes, the sweep still gets one turn in this many.
 _SWEEP_TURN = 10
 _REGAIN_WORKER_AFTER = 5.0
+_STUCK_AFTER = 1.0
 # Conflicts are routine while a cache lags. Only a run of them is worth a warning.
 _QUIET_CONFLICTS = 8
 
@@ -73,7 +75,7 @@ class WorkQueue(Generic[K]):
         # Each lane maps a key to when it began to wait.
         self._fresh: OrderedDict[K, float] = OrderedDict()
         self._background: OrderedDict[K, float] = OrderedDict()
-        self._running: set[K] = set()
+        self._running: dict[K, float] = {}
         self._again: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
@@ -140,11 +142,12 @@ class WorkQueue(Generic[K]):
     async def run(self) -> None:
         async with asyncio.TaskGroup() as workers:
             for _ in range(self._workers):
-                workers.create_task(self._work())
+                workers.create_task(self._work(self._take))
+            workers.create_task(self._work(self._take_stranded))
 
-    async def _work(self) -> None:
+    async def _work(self, take: Callable[[], Awaitable[K]]) -> None:
         while True:
-            key = await self._take()
+            key = await take()
             pause = 0.0
             try:
                 await self._reconcile(key)
@@ -155,7 +158,7 @@ class WorkQueue(Generic[K]):
                 self._succeeded.inc()
                 self._failures.pop(key, None)
             finally:
-                self._running.remove(key)
+                del self._running[key]
                 self._idle.set()
             if key in self._again:
                 self._again.remove(key)
@@ -172,7 +175,7 @@ class WorkQueue(Generic[K]):
                 first, second = self._fresh, self._background
                 lane = (first or second) if self._turn % _SWEEP_TURN else (second or first)
                 key, _ = lane.popitem(last=False)
-                self._running.add(key)
+                self._running[key] = time.monotonic()
                 if self._fresh or self._background:
                     self._wake()
                 return key
@@ -180,6 +183,20 @@ class WorkQueue(Generic[K]):
                 sleeper = asyncio.get_running_loop().create_future()
                 self._sleepers.append(sleeper)
                 await sleeper
+
+    async def _take_stranded(self) -> K:
+        while True:
+            now = time.monotonic()
+            newest = max(self._running.values(), default=now)
+            if now - newest >= _STUCK_AFTER and now >= self._paused_until:
+                stuck = set(map(_namespace, self._running))
+                for lane in (self._fresh, self._background):
+                    for key in lane:
+                        if _namespace(key) not in stuck:
+                            del lane[key]
+                            self._running[key] = now
+                            return key
+            await asyncio.sleep(_STUCK_AFTER)
 
     def _limit(self) -> int:
         """How many keys may run at once."""
@@ -247,3 +264,7 @@ class WorkQueue(Generic[K]):
         now = time.monotonic()
         lanes = (self._fresh, self._background)
         return now - min(next(iter(lane.values()), now) for lane in lanes)
+
+
+def _namespace(key: Hashable) -> Hashable:
+    return key[0] if isinstance(key, tuple) else None

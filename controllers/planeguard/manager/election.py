@@ -27,6 +27,7 @@ class NoElection(SoleLeader):
     """Stands in for the Lease with --no-leader-elect and --dry-run, which have none."""
 
     failed = False
+    obstacle = ""
 
     def __init__(self, namespace: str) -> None:
         self.identity = socket.gethostname()

@@ -36,7 +36,11 @@ async def operate(settings: Settings) -> None:
         if "flowcontrol" in settings.controllers:
             flowcontrol.setup(cluster)
 
-        async with serve(settings, metrics, cluster.watches.problems, lambda: election.failed):
+        def problems() -> list[str]:
+            found = [*cluster.watches.problems(), *cluster.applier.problems(), election.obstacle]
+            return [problem for problem in found if problem]
+
+        async with serve(settings, metrics, problems, lambda: election.failed):
             log.info(
                 "planeguard %s runs %s on %s, from the namespace %s%s",
                 __version__,

@@ -106,7 +106,7 @@ class Settings(BaseSettings):
     mirroring_mode: Mode = Mode.AUTO
     mirroring_endpoints_per_slice: SliceSize = Policy().per_slice
     mirroring_max_spill: Annotated[int, Field(ge=0)] = Policy().max_spill
-    mirroring_concurrent_service_endpoint_syncs: Annotated[int, Field(ge=1, le=50)] = 5
+    mirroring_concurrent_service_endpoint_syncs: Annotated[int, Field(ge=1, le=50)] = 16
     mirroring_max_endpoints_per_subset: SliceSize = Policy().max_per_subset
     mirroring_endpointslice_updates_batch_period: Duration = 0.0
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from planeguard.api.names import OVER_CAPACITY, OVERFLOW_ANNOTATION
+from planeguard.api.names import OVER_CAPACITY
 from planeguard.api.writes import Event, Patch
 from planeguard.mirroring.objects import Endpoints
 
@@ -39,7 +39,7 @@ class LabelPlan:
 
 
 def plan_label(
-    endpoints: Endpoints, dropped: int, spilling: bool, last: Labelled | None, now: float
+    endpoints: Endpoints, dropped: int, remedy: str, last: Labelled | None, now: float
 ) -> LabelPlan:
     """Write a new value at once. Restore a wiped one slowly, so as never to fight its wiper."""
     current, wanted = endpoints.labels.get(OVER_CAPACITY), _value(endpoints, dropped)
@@ -53,7 +53,7 @@ def plan_label(
     )
     if last is None:
         labelled = Labelled(endpoints.uid, wanted, now) if wanted else None
-        return LabelPlan(wanted, patch, _event(endpoints, wanted, dropped, spilling), labelled)
+        return LabelPlan(wanted, patch, _event(endpoints, wanted, dropped, remedy), labelled)
     if (wait := last.at + last.wait - now) > 0:
         return LabelPlan(current, labelled=last, retry_in=wait)
     return LabelPlan(wanted, patch, labelled=last.again(now))
@@ -65,17 +65,12 @@ def _value(endpoints: Endpoints, dropped: int) -> str | None:
     return WARNING if endpoints.size > CAPACITY else None
 
 
-def _event(endpoints: Endpoints, value: str | None, dropped: int, spilling: bool) -> Event:
+def _event(endpoints: Endpoints, value: str | None, dropped: int, remedy: str) -> Event:
     ref, size = endpoints.ref, endpoints.size
     if value is None:
         return Event(ref, "Normal", "WithinCapacity", "No longer over capacity")
     if dropped:
-        advice = (
-            "Raise --mirroring-max-spill"
-            if spilling
-            else f"Annotate the Endpoints with {OVERFLOW_ANNOTATION}=spill"
-        )
-        message = f"{dropped} of {size} addresses are in no EndpointSlice. {advice} to serve them"
+        message = f"{dropped} of {size} addresses are in no EndpointSlice. To serve them, {remedy}"
         return Event(ref, "Warning", "TooManyAddressesToMirror", message)
     if value == TRUNCATED:
         message = f"The Endpoints controller cut this object to {CAPACITY} addresses"

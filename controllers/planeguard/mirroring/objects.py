@@ -13,7 +13,8 @@ from planeguard.api import names
 from planeguard.api.resources import ENDPOINT_SLICES, ENDPOINTS, Object
 from planeguard.api.writes import Ref
 
-BUILT_IN_MANAGER = "kube-controller-manager"
+# A field manager is named after its binary, and some distributions build the controllers in.
+BUILT_IN_MANAGERS = ("kube-controller-manager", "k3s", "kubelite", "microshift", "hyperkube")
 
 Strings = Mapping[str, str]
 _NONE: Strings = MappingProxyType({})
@@ -33,7 +34,10 @@ class Service(Enum):
     def of(cls, body: Object) -> "Service":
         if body["spec"].get("selector"):
             return cls.WITH_SELECTOR
-        is_canary = names.CANARY_LABEL in body["metadata"].get("labels", _NONE)
+        meta = body["metadata"]
+        is_canary = meta["name"] == names.CANARY_NAME and names.CANARY_LABEL in meta.get(
+            "labels", ()
+        )
         return cls.CANARY if is_canary else cls.WITHOUT_SELECTOR
 
 
@@ -215,7 +219,7 @@ class Slice:
         written = (
             entry.get("time", "")
             for entry in meta.get("managedFields", ())
-            if entry.get("manager") == BUILT_IN_MANAGER
+            if entry.get("manager") in BUILT_IN_MANAGERS
         )
         return cls(
             sys.intern(meta["namespace"]),

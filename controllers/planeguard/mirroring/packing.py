@@ -1,7 +1,7 @@
 """Shares endpoints out among slices, moving and rewriting as little as it can."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -44,6 +44,19 @@ def pack(
         drafts += _pack_bucket(bucket, members, kept, size, spill)
         drafts += (Draft(bucket, {}, spill, extra) for extra in ranked[len(kept) :])
     return drafts
+
+
+def recycle(changed: Sequence[Draft]) -> list[Draft]:
+    """Make do without creates: new contents go in slices that were to be deleted, or nowhere."""
+    kept = [draft for draft in changed if draft.current is not None and draft.members]
+    doomed = [draft for draft in changed if not draft.members]
+    for new in (draft for draft in changed if draft.current is None):
+        # A slice's address family can't change.
+        fits = (d for d in doomed if (d.bucket.family, d.spill) == (new.bucket.family, new.spill))
+        if old := next(fits, None):
+            doomed.remove(old)
+            kept.append(Draft(new.bucket, new.members, new.spill, old.current))
+    return kept + doomed
 
 
 def _most_useful_first(slices: list[Slice], wanted: Members) -> list[Slice]:

@@ -13,7 +13,7 @@ from planeguard.mirroring.capacity import CAPACITY, Labelled, LabelPlan, plan_la
 from planeguard.mirroring.desired import Buckets, Desired, desired_endpoints
 from planeguard.mirroring.objects import Endpoints, Owner, Service, Slice, Strings
 from planeguard.mirroring.ordering import gapless_order
-from planeguard.mirroring.packing import Draft, pack
+from planeguard.mirroring.packing import Draft, pack, recycle
 
 _OVERFLOW_VALUES = ("truncate", "spill")
 # As the API server generates names: at most 58 characters, then five of these.
@@ -75,8 +75,13 @@ def is_mirrored(service: Service | None, endpoints: Endpoints) -> bool:
     )
 
 
-def plan_mirror(snapshot: Snapshot, policy: Policy, *, write_ordinary: bool = True) -> Plan:
-    """Without `write_ordinary`, the ordinary slices are left to the built-in."""
+def plan_mirror(
+    snapshot: Snapshot, policy: Policy, *, write_ordinary: bool = True, may_create: bool = True
+) -> Plan:
+    """Without `write_ordinary`, the ordinary slices are left to the built-in.
+
+    Without `may_create`, the plan does the best that it can with the slices that exist.
+    """
     endpoints = snapshot.endpoints
     live = [current for current in snapshot.slices if not current.deleting]
     ordinary = [current for current in live if not current.is_spill]
@@ -86,7 +91,7 @@ def plan_mirror(snapshot: Snapshot, policy: Policy, *, write_ordinary: bool = Tr
         doomed = live if write_ordinary else spilled
         label = LabelPlan()
         if endpoints is not None:
-            label = plan_label(endpoints, 0, False, snapshot.labelled, snapshot.now)
+            label = plan_label(endpoints, 0, "", snapshot.labelled, snapshot.now)
         tally = Tally(removed=sum(len(current.endpoints) for current in doomed))
         return Plan([Delete(s.ref, s.version) for s in doomed], label, (), bool(ordinary), tally)
 
@@ -95,7 +100,10 @@ def plan_mirror(snapshot: Snapshot, policy: Policy, *, write_ordinary: bool = Tr
     most_spilled = policy.max_spill if wants_spill and spill_owner else 0
     subsets = orjson.loads(endpoints.subsets or b"[]")
     desired = desired_endpoints(subsets, policy.max_per_subset, most_spilled)
-    label = plan_label(endpoints, desired.dropped, wants_spill, snapshot.labelled, snapshot.now)
+    remedy = f"annotate the Endpoints with {names.OVERFLOW_ANNOTATION}=spill"
+    if wants_spill:
+        remedy = "raise --mirroring-max-spill" if spill_owner else "restore the owner role"
+    label = plan_label(endpoints, desired.dropped, remedy, snapshot.labelled, snapshot.now)
 
     stale = not write_ordinary and _is_stale(endpoints, desired.ordinary, ordinary)
     drafts = []
@@ -109,10 +117,9 @@ def plan_mirror(snapshot: Snapshot, policy: Policy, *, write_ordinary: bool = Tr
         drafts += pack(wanted, spilled, policy.per_slice, spill=True)
 
     template = _Template(endpoints, label.value, spill_owner, snapshot.slices)
-    changed = gapless_order([draft for draft in drafts if template.needs_write(draft)])
-    if endpoints.deleting:
-        # A new slice would hold up a foreground deletion for ever.
-        changed = [draft for draft in changed if draft.current is not None]
+    changed = [draft for draft in drafts if template.needs_write(draft)]
+    # A new slice would hold up a foreground deletion for ever.
+    changed = gapless_order(changed) if may_create and not endpoints.deleting else recycle(changed)
     return Plan(
         writes=[template.write(draft) for draft in changed],
         label=label,

@@ -68,9 +68,8 @@ class Reconciler:
         try:
             await self._write_slices(snapshot.endpoints, plan.writes)
         except ApiError as error:
-            # The label follows the desired slices, even when a quota keeps them from existing.
             if _is_refusal(error):
-                await self._write_label(key, snapshot.endpoints, plan.label)
+                await self._make_do(key, plan)
             raise
         await self._write_label(key, snapshot.endpoints, plan.label)
         self.metrics.synced(key, plan.tally, time.monotonic() - started)
@@ -95,13 +94,28 @@ class Reconciler:
             in_flux=now < self._at_rest.get(key, now),
         )
 
-    async def _plan(self, key: Key, snapshot: Snapshot) -> Plan:
+    async def _make_do(self, key: Key, refused: Plan) -> None:
+        """A quota on new slices must not leave dead addresses in the old, nor hold the label."""
+        snapshot = await self.snapshot(key)
+        plan = await self._plan(key, snapshot, may_create=False)
+        await self._write_label(key, snapshot.endpoints, plan.label)
+        if any(isinstance(write, Create) for write in refused.writes):
+            await self._write_slices(snapshot.endpoints, plan.writes)
+
+    async def _plan(self, key: Key, snapshot: Snapshot, *, may_create: bool = True) -> Plan:
         now = snapshot.now
+
+        async def compute(*, write_ordinary: bool) -> Plan:
+            options = {"write_ordinary": write_ordinary, "may_create": may_create}
+            if snapshot.endpoints is not None and snapshot.endpoints.size > _LARGE:
+                return await asyncio.to_thread(plan_mirror, snapshot, self.policy, **options)
+            return plan_mirror(snapshot, self.policy, **options)
+
         if self.mode is Mode.REPLACE and now - self.built_in.wrote > RIVAL_FOR:
             self.built_in.judge(key, False, now)
-            return await self._compute(snapshot, write_ordinary=True)
+            return await compute(write_ordinary=True)
 
-        plan = await self._compute(snapshot, write_ordinary=False)
+        plan = await compute(write_ordinary=False)
         self.built_in.judge(key, plan.stale, now)
         if self.mode is Mode.REPLACE and plan.stale:
             # Two writers would undo each other without end. So write only what the rival leaves
@@ -109,17 +123,9 @@ class Reconciler:
             wait = self.built_in.stale.get(key, now) + _RIVAL_HEAD_START - now
             if wait <= 0:
                 self.built_in.judge(key, False, now)
-                return await self._compute(snapshot, write_ordinary=True)
+                return await compute(write_ordinary=True)
             self.queue.add_after(key, wait)
         return plan
-
-    async def _compute(self, snapshot: Snapshot, *, write_ordinary: bool) -> Plan:
-        endpoints = snapshot.endpoints
-        if endpoints is not None and endpoints.size > _LARGE:
-            return await asyncio.to_thread(
-                plan_mirror, snapshot, self.policy, write_ordinary=write_ordinary
-            )
-        return plan_mirror(snapshot, self.policy, write_ordinary=write_ordinary)
 
     async def _write_slices(self, endpoints: Endpoints | None, writes: Sequence[Write]) -> None:
         for write in writes:
@@ -213,5 +219,5 @@ class Reconciler:
 def _is_refusal(error: ApiError) -> bool:
     """Whether it is about this object, and worth telling its owner. Races and load are not."""
     if error.transient:
-        return "webhook" in error.message
+        return error.from_webhook
     return not (error.conflict or error.not_found or error.namespace_terminating)
