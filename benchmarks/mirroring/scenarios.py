@@ -50,7 +50,7 @@ async def standard(results: Results, rounds: int, shipped: bool) -> None:
                     continue
                 await asyncio.sleep(1)
                 cpu = process.cpu_seconds
-                delays, _ = await _updates(workload, rate=50, count=1000)
+                delays, _ = await _updates(workload, rate=50, seconds=20)
                 cpu_per_update = (process.cpu_seconds - cpu) / len(delays)
                 results.add("CPU per update, ms", contender, 1000 * cpu_per_update)
                 results.add("p50, ms", contender, 1000 * statistics.median(delays))
@@ -92,11 +92,12 @@ async def storm(results: Results, rounds: int) -> None:
         await workload.grow(SERVICES)
         for contender in _alternating(PAIR, rounds):
             async with _cold_start(sandbox, workload, contender):
-                delays, rate = await _updates(workload, rate=500, count=30_000)
+                delays, rate = await _updates(workload, rate=500, seconds=60)
                 results.add("storm: changes a second", contender, rate)
-                for part, span in (("first", delays[:5000]), ("last", delays[-5000:])):
+                sixth = len(delays) // 6
+                for part, span in (("first", delays[:sixth]), ("last", delays[-sixth:])):
                     median = 1000 * statistics.median(span)
-                    results.add(f"storm: p50 of the {part} 10 s, ms", contender, median)
+                    results.add(f"storm: p50 of the {part} sixth, ms", contender, median)
                 results.add("storm: p99, ms", contender, 1000 * _p99(delays))
 
 
@@ -206,7 +207,7 @@ async def _cold_start(
             raise RuntimeError(f"{contender} left {wrong} Services with wrong slices")
 
 
-async def _updates(workload: Workload, rate: float, count: int) -> tuple[list[float], float]:
+async def _updates(workload: Workload, rate: float, seconds: float) -> tuple[list[float], float]:
     """The time from sending each change to seeing it in a slice, and the rate of changes."""
     names = list(workload.addresses)
     sent: dict[str, tuple[int, float]] = {}
@@ -223,9 +224,9 @@ async def _updates(workload: Workload, rate: float, count: int) -> tuple[list[fl
         await workload.change(names[number % len(names)], address)
 
     async with workload.watching(seen):
-        reached = await at_rate(rate, count, change)
+        reached = await at_rate(rate, seconds, change)
         await until(lambda: not sent, 300)
-    return [delays[number] for number in range(count)], reached
+    return [delay for _, delay in sorted(delays.items())], reached
 
 
 def _alternating(contenders: Sequence[str], rounds: int) -> Iterator[str]:

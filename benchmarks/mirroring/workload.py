@@ -132,7 +132,7 @@ def service_of(body: Object) -> str:
     return str(body["metadata"]["labels"][names.SERVICE_NAME_LABEL])
 
 
-async def at_rate(rate: float, count: int, act: Callable[[int], Awaitable[None]]) -> float:
+async def at_rate(rate: float, seconds: float, act: Callable[[int], Awaitable[None]]) -> float:
     """Start `act` on a fixed schedule, with at most 200 unfinished. Gives the rate reached."""
     started, room = time.monotonic(), asyncio.Semaphore(200)
 
@@ -143,11 +143,13 @@ async def at_rate(rate: float, count: int, act: Callable[[int], Awaitable[None]]
             room.release()
 
     async with asyncio.TaskGroup() as tasks:
-        for number in range(count):
+        for number in itertools.count():
+            if number >= rate * seconds or time.monotonic() - started > seconds:
+                break
             await asyncio.sleep(max(started + number / rate - time.monotonic(), 0))
             await room.acquire()
             tasks.create_task(one(number))
-    return count / (time.monotonic() - started)
+    return number / (time.monotonic() - started)
 
 
 async def until(condition: Callable[[], object], timeout: float) -> None:
