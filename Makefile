@@ -40,7 +40,7 @@ crds: install ## Generate crds/ from the models
 	$(BIN)/python -m planeguard.api.crds crds
 
 .PHONY: bench-election
-bench-election: install ## Time leader election beside kube-controller-manager (about 7 minutes)
+bench-election: install ## Time leader election beside kube-controller-manager (about 6 minutes)
 	$(BIN)/python benchmarks/election.py $(ARGS)
 
 manifests: crds ## Generate manifests/, and the chart's CRDs, schema and dashboard
@@ -89,7 +89,7 @@ bench-flowcontrol: install ## Time repairs, first figures and idle CPU (about 3 
 
 # The benchmark runs planeguard as users do: installed from a wheel, with its bytecode.
 .PHONY: bench soak
-bench: $(UV) ## Time mirroring beside kube-controller-manager (about 30 minutes)
+bench: $(UV) ## Time mirroring beside kube-controller-manager (about 40 minutes)
 	UV_PROJECT_ENVIRONMENT=.venv-bench $(UV) sync --quiet --locked --no-editable --no-dev \
 		--reinstall-package planeguard --extra sandbox --group bench --python .tools/bin/python
 	.venv-bench/bin/python -m benchmarks.mirroring $(ARGS)

@@ -21,6 +21,8 @@ async def measure(options: argparse.Namespace) -> None:
             await scenarios.standard(results, options.rounds, not options.skip_shipped)
             if options.rounds >= FULL_ROUNDS and not options.skip_shipped:
                 report.draw(results.values, CHART)
+        elif name == "storm":
+            await scenarios.storm(results, options.other_rounds, options.storm_rate)
         else:
             await getattr(scenarios, name)(results, options.other_rounds)
     print(f"\n{report.table(results.values)}")
@@ -30,6 +32,7 @@ parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
 parser.add_argument("--only", action="append", choices=SCENARIOS, help="may be repeated")
 parser.add_argument("--rounds", type=int, default=FULL_ROUNDS, help="of the standard scenario")
 parser.add_argument("--other-rounds", type=int, default=1, help="of each other scenario")
+parser.add_argument("--storm-rate", type=float, default=500, help="changes a second")
 parser.add_argument("--skip-shipped", action="store_true", help="saves 100 s a round")
 # A collection in this process would count as the contender's delay.
 gc.disable()

@@ -86,13 +86,13 @@ async def selectors(results: Results, rounds: int) -> None:
                     )
 
 
-async def storm(results: Results, rounds: int) -> None:
-    """500 changes a second for a minute. A growing backlog would show as a growing delay."""
+async def storm(results: Results, rounds: int, offered: float) -> None:
+    """Many changes a second for a minute. A growing backlog would show as a growing delay."""
     async with arena() as (sandbox, workload):
         await workload.grow(SERVICES)
         for contender in _alternating(PAIR, rounds):
             async with _cold_start(sandbox, workload, contender):
-                delays, rate = await _updates(workload, rate=500, seconds=60)
+                delays, rate = await _updates(workload, rate=offered, seconds=60)
                 results.add("storm: changes a second", contender, rate)
                 sixth = len(delays) // 6
                 for part, span in (("first", delays[:sixth]), ("last", delays[-sixth:])):
