@@ -1,7 +1,8 @@
+import asyncio
 import json
 import logging
 
-from planeguard.manager.logs import JsonFormatter, TextFormatter
+from planeguard.manager.logs import JsonFormatter, TextFormatter, log_loop_error
 
 HOSTILE = "a\nINFO forged \x1b[31m\u202e %s"
 
@@ -20,3 +21,10 @@ def test_json_is_one_line_that_keeps_the_text():
     line = JsonFormatter().format(record())
     assert line.isprintable()
     assert json.loads(line)["msg"] == f"Saw {HOSTILE}"
+
+
+async def test_a_broken_connection_is_no_error_of_the_event_loop(caplog):
+    for message in ("Fatal error on SSL protocol", "Task exception was never retrieved"):
+        log_loop_error(asyncio.get_running_loop(), {"message": message, "exception": OSError()})
+    errors = [each.message for each in caplog.records if each.levelno >= logging.ERROR]
+    assert errors == ["Task exception was never retrieved"]

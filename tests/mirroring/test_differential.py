@@ -59,6 +59,8 @@ def random_metadata(rng):
 def edit(api, seed):
     """One round of changes, which depend only on the seed."""
     rng = random.Random(seed)
+    # An older built-in copies an address as it is written, where planeguard is always canonical.
+    respelt = int(api.call("GET", "/version")["minor"]) >= 34
     for name in NAMES:
         if seed and rng.random() < 0.4:
             continue
@@ -70,7 +72,7 @@ def edit(api, seed):
             )
             if spec is not None:
                 api.create(SERVICES, service_body(NAMESPACE, name, **spec))
-        subsets = world.random_subsets(rng, large=name.startswith("large"))
+        subsets = world.random_subsets(rng, name.startswith("large"), respelt)
         body = endpoints_body(NAMESPACE, name, subsets, **random_metadata(rng))
         chance = rng.random()
         if chance < 0.25:
@@ -98,14 +100,17 @@ def compare(sides, built_in, name):
     with itself. So where the two differ, it is asked again from nothing; planeguard never is."""
     catch_up(sides, name)
     peer = sides[1].api
-    if differing := [json.loads(text) for only in differences(sides) for text in only]:
+    for patience in (2, 10, 20, 40):
+        with contextlib.suppress(TimeoutError):
+            wait_for(lambda: differences(sides) == ([], []), timeout=patience, interval=0.5)
+        differing = [json.loads(text) for only in differences(sides) for text in only]
+        if not differing or patience == 40:
+            break
         built_in.kill()
         for service in {each["labels"][names.SERVICE_NAME_LABEL] for each in differing}:
             for body in world.slices(peer, NAMESPACE, service):
                 peer.delete(ENDPOINT_SLICES, NAMESPACE, body["metadata"]["name"], missing_ok=True)
         built_in.start()
-    with contextlib.suppress(TimeoutError):
-        wait_for(lambda: differences(sides) == ([], []), interval=0.5)
     assert differences(sides) == ([], [])
 
 

@@ -152,11 +152,11 @@ PORTS = [
 ]
 
 
-def random_address(rng: random.Random, number):
+def random_address(rng: random.Random, number, respelt):
     spellings = [ip(number), ip(number), f"2001:db8::{number:x}", f"2001:DB8:0:0::{number:04X}"]
     odd = [f"010.00{number >> 16}.{number >> 8 & 255}.{number & 255}", f"::ffff:{ip(number)}"]
     # One spelling for each number, because the built-in's choice between two is arbitrary.
-    address = {"ip": (spellings + odd)[number % 6]}
+    address = {"ip": (spellings + odd)[number % (6 if respelt else 3)]}
     if rng.random() < 0.2:
         address["nodeName"] = f"node-{rng.randrange(3)}"
     if number % 5 == 0:
@@ -166,7 +166,7 @@ def random_address(rng: random.Random, number):
     return address
 
 
-def random_subsets(rng: random.Random, large=False):
+def random_subsets(rng: random.Random, large=False, respelt=True):
     """Overlapping subsets of both families. Large ones hover around the cap."""
     subsets = []
     for _ in range(rng.randint(1, 2) if large else rng.choice([0, 1, 1, 2, 2, 3, 4])):
@@ -177,6 +177,6 @@ def random_subsets(rng: random.Random, large=False):
         body = {"ports": ports} if ports else {}
         for number in numbers:
             key = "addresses" if rng.random() < 0.8 else "notReadyAddresses"
-            body.setdefault(key, []).append(random_address(rng, number))
+            body.setdefault(key, []).append(random_address(rng, number, respelt))
         subsets.append(body)
     return subsets

@@ -44,7 +44,8 @@ def soak(sandbox, seconds, seed, say=lambda line: None):
     survived = _wait_until_quiet(sandbox, replicas)
     for replica in replicas:
         assert replica.process.running, "a replica exited by itself"
-        assert "Traceback" not in replica.process.log, replica.process.log
+        _, found, trace = replica.process.log.partition("Traceback")
+        assert not found, trace[:3000]
     for replica in replicas:
         assert replica.process.stop() == 0
     say(_check_terms(sandbox, replicas))

@@ -92,7 +92,7 @@ class Applier:
             if error.unauthorised:
                 until = time.monotonic() + _FORGET_REFUSAL_AFTER
                 self._refusals[ref.resource, verb(write)] = str(error), until
-            if not error.not_found or isinstance(write, Create):
+            if not error.vanished or isinstance(write, Create):
                 raise
             # A subresource is also "not found" when its CRD doesn't declare it.
             if isinstance(write, Delete) or not write.subresource:

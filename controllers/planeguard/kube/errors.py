@@ -80,6 +80,11 @@ class ApiError(KubeError):
         return self.status == HTTPStatus.NOT_FOUND
 
     @property
+    def vanished(self) -> bool:
+        """The object is gone. To a write with a UID, some servers say so with a conflict."""
+        return self.not_found or (self.conflict and self.message.endswith("UID in object meta:"))
+
+    @property
     def conflict(self) -> bool:
         return self.status == HTTPStatus.CONFLICT
 

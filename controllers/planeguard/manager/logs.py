@@ -1,8 +1,10 @@
 """Log output, as text or JSON. One record is always one line, whatever the cluster put in it."""
 
+import asyncio
 import json
 import logging
 from datetime import UTC, datetime
+from typing import Any
 
 
 class TextFormatter(logging.Formatter):
@@ -36,6 +38,14 @@ def configure_logging(log_format: str, level: str) -> None:
     logging.basicConfig(level=library_level, handlers=[handler], force=True)
     logging.getLogger("planeguard").setLevel(level.upper())
     logging.captureWarnings(True)
+
+
+def log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop calls a TLS connection that closes mid-read fatal. Its request reports it already."""
+    if context["message"].startswith("Fatal error on SSL"):
+        logging.getLogger(__name__).debug("A connection broke: %s", context.get("exception"))
+    else:
+        loop.default_exception_handler(context)
 
 
 def _time(record: logging.LogRecord) -> str:

@@ -13,6 +13,7 @@ from planeguard.kube.cluster import Cluster
 from planeguard.kube.connection import load_connection
 from planeguard.manager import flowcontrol, mirroring
 from planeguard.manager.election import election_for
+from planeguard.manager.logs import log_loop_error
 from planeguard.manager.server import serve
 from planeguard.manager.settings import Settings
 
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 async def operate(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT."""
+    asyncio.get_running_loop().set_exception_handler(log_loop_error)
     connection = await load_connection(settings.kubeconfig, settings.context)
     namespace = settings.namespace or connection.namespace
     metrics = _process_metrics()
