@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -55,3 +56,15 @@ async def test_writes_carry_their_preconditions(api, namespace, client):
         assert refusal.value.status in (409, 422)
     await client.write(Delete(ref, ""), dry_run=True)
     assert api.get(ENDPOINTS, namespace, "web") == new
+
+
+async def test_a_process_frozen_just_before_sending_sends_nothing(api, namespace, proxy, client):
+    created = world.create(api, namespace, "web", world.ips(1))
+    await client.list(SERVICES)  # With a connection open, one turn of the loop starts the write.
+    delete = Delete(Ref.of(ENDPOINTS, created), "")
+    writing = asyncio.create_task(client.write(delete, timeout=0.2))
+    asyncio.get_running_loop().call_soon(time.sleep, 0.3)
+    with pytest.raises(Unreachable):
+        await writing
+    await client.list(SERVICES)
+    assert not proxy.requests(is_write=True)

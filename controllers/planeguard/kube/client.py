@@ -7,6 +7,7 @@ so that a busy client can't starve another.
 import asyncio
 import logging
 import os
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from typing import Any, Self
 
 import aiohttp
 import orjson
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from planeguard import __version__
@@ -48,6 +50,25 @@ class Reply:
             return orjson.loads(self.body)
         except ValueError:
             raise Unreachable("the reply is not JSON: is this a Kubernetes API server?") from None
+
+
+class _TimelyBody(aiohttp.BytesPayload):
+    """A body that is not sent once its request's time is up.
+
+    aiohttp sends it a turn of the event loop later. If the process is frozen in between, the
+    sending would run on waking, ahead of the timeout that should cancel it.
+    """
+
+    def __init__(self, body: Object, deadline: float) -> None:
+        super().__init__(orjson.dumps(body))
+        self._deadline = deadline
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        if time.monotonic() >= self._deadline:
+            raise TimeoutError
+        await super().write_with_length(writer, content_length)
 
 
 class Client:
@@ -192,9 +213,10 @@ class Client:
     ) -> Reply:
         """Any request. `server` and `tls_name` address one API server among several."""
         what = what or f"{method.lower()} {path}"
+        data = None if body is None else _TimelyBody(body, time.monotonic() + timeout)
         async with self._guard(what, timeout, server):
             response = await self._send(
-                what, method, path, params, body, content_type, server, tls_name
+                what, method, path, params, data, content_type, server, tls_name
             )
             async with response:
                 return Reply(response.status, response.headers, await response.read())
@@ -219,14 +241,13 @@ class Client:
         method: str,
         path: str,
         params: Params | None,
-        body: Object | None = None,
+        data: _TimelyBody | None = None,
         content_type: str = _JSON,
         server: str | None = None,
         tls_name: str | None = None,
     ) -> aiohttp.ClientResponse:
         server = server or self.connection.server
         url = URL(server + path, encoded=True)
-        data = None if body is None else orjson.dumps(body)
 
         async def attempt() -> aiohttp.ClientResponse:
             access = await self.connection.access()
