@@ -6,6 +6,7 @@ A file that needs other API server flags or users defines its own module-scoped 
 import pytest
 
 from planeguard.sandbox import Sandbox
+from tests.mirroring.world import REPLACE
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +29,13 @@ def namespace(sandbox):
 def proxy(sandbox):
     with sandbox.proxy() as proxy:
         yield proxy
+
+
+@pytest.fixture
+def operator(sandbox, proxy):
+    """Mirrors alone, through the proxy. A file that needs another defines its own."""
+    kubeconfig = sandbox.kubeconfig_for("planeguard", server=proxy.url)
+    return sandbox.operator(*REPLACE, kubeconfig=kubeconfig)
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from planeguard.sandbox import GARBAGE_COLLECTOR, Sandbox, wait_for
 from planeguard.sandbox.faults import Answer
 from tests.flowcontrol.objects import condition, event, flow, pool, schema
 from tests.flowcontrol.permissions import USER, grant, start
-from tests.flowcontrol.webhook import mutating_webhook
+from tests.webhook import mutating_webhook
 
 EXAMPLES = Path(__file__).parents[2] / "manifests" / "examples"
 
@@ -204,7 +204,7 @@ def test_it_backs_off_from_another_controller(sandbox, api):
 
 def test_a_write_that_admission_undoes_counts_as_a_contest(sandbox, api):
     patch = [{"op": "replace", "path": "/spec/limited/lendablePercent", "value": 90}]
-    with mutating_webhook(sandbox, PRIORITY_LEVELS, patch):
+    with mutating_webhook(sandbox, PRIORITY_LEVELS, lambda: patch):
         api.create(FLOW_POOLS, pool("mutated"))
         ready = condition(api, FLOW_POOLS, "mutated", "Ready", "False", "Contested")
     assert "lendablePercent" in ready["message"]

@@ -5,18 +5,9 @@ import pytest
 
 from planeguard.api.resources import ENDPOINTS, SERVICES
 from planeguard.api.writes import Delete, Patch, Ref
-from planeguard.kube.client import Client
-from planeguard.kube.connection import load_connection
 from planeguard.kube.errors import ApiError, Unreachable
 from planeguard.sandbox.faults import BlackHole
 from tests.mirroring import world
-
-
-@pytest.fixture
-async def client(sandbox, proxy):
-    connection = await load_connection(str(sandbox.kubeconfig_for(server=proxy.url)))
-    async with Client(connection) as client:
-        yield client
 
 
 async def test_a_reset_fails_a_request_that_hangs_and_the_client_goes_on(proxy, client):

@@ -1,19 +1,7 @@
-import pytest
-
 from planeguard.api.resources import ENDPOINTS, EVENTS, FLOW_POOLS
 from planeguard.api.writes import Event, Ref
-from planeguard.kube.client import Client
-from planeguard.kube.connection import load_connection
 from planeguard.kube.events import EventRecorder
 from planeguard.sandbox.faults import LoseReply
-
-
-@pytest.fixture
-async def client(sandbox, proxy):
-    async with Client(
-        await load_connection(str(sandbox.kubeconfig_for(server=proxy.url)))
-    ) as client:
-        yield client
 
 
 def warning(namespace, message="Too many"):

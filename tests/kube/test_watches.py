@@ -11,13 +11,6 @@ from tests.mirroring import world
 from tests.mirroring.world import REPLACE, ips, wait_served
 
 
-@pytest.fixture
-def operator(sandbox, proxy):
-    return sandbox.operator(
-        *REPLACE, kubeconfig=sandbox.kubeconfig_for("planeguard", server=proxy.url)
-    )
-
-
 def assert_works(api, namespace, operator, name="web"):
     world.create(api, namespace, name, ips(1))
     wait_served(api, namespace, name, ips(1))

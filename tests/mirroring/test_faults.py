@@ -12,13 +12,6 @@ from tests.mirroring import world
 from tests.mirroring.world import REPLACE, ips, wait_served
 
 
-@pytest.fixture
-def operator(sandbox, proxy):
-    return sandbox.operator(
-        *REPLACE, kubeconfig=sandbox.kubeconfig_for("planeguard", server=proxy.url)
-    )
-
-
 def change_everything(api, namespace, wanted):
     """One change of each kind, to s0 to s5. Gives the UID of the re-created s3."""
     wanted.update(s0=[], s1=[], s2=[], s4=ips(3, 900), new=ips(1))

@@ -8,10 +8,10 @@ from planeguard.api.writes import Delete, Patch, Ref
 from planeguard.cli.errors import CommandError
 from planeguard.cli.lease import find_lease
 from planeguard.cli.reading import server_time
-from planeguard.cli.text import printable
 from planeguard.election.record import LeaseRecord
 from planeguard.kube.client import Client
 from planeguard.kube.errors import ApiError
+from planeguard.text import printable
 
 
 async def remove_leftovers(client: Client, namespace: str | None, dry_run: bool) -> None:
@@ -50,9 +50,7 @@ async def remove_leftovers(client: Client, namespace: str | None, dry_run: bool)
 
 def _refuse_if_held(lease: Object, now: datetime) -> None:
     record = LeaseRecord.of(lease)
-    if not record.holder or record.renewed_at is None:
-        return
-    if (left := record.duration - (now - record.renewed_at).total_seconds()) > 0:
+    if left := record.seconds_left(now):
         raise CommandError(
             f"{Ref.of(LEASES, lease)} is held by {record.holder}: stop planeguard first. "
             f"If it has crashed or was just uninstalled, the Lease runs out in {left:.0f}s"

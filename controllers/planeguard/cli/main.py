@@ -17,9 +17,9 @@ from planeguard.cli.explain import explain
 from planeguard.cli.plan import plan
 from planeguard.cli.run import run
 from planeguard.cli.status import status
-from planeguard.cli.text import printable
 from planeguard.cli.top import top
 from planeguard.kube.errors import KubeError
+from planeguard.text import printable
 
 app = typer.Typer(
     add_completion=False,

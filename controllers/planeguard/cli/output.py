@@ -19,7 +19,7 @@ from rich.table import Table
 from rich.text import Text
 
 from planeguard.cli.options import Format
-from planeguard.cli.text import printable
+from planeguard.text import printable
 
 Report = TypeVar("Report")
 

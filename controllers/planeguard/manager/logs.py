@@ -6,14 +6,16 @@ import logging
 from datetime import UTC, datetime
 from typing import Any
 
+from planeguard.text import printable
+
 
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = f"{_time(record)} {record.levelname:<7} {_escape(record.getMessage())}"
+        line = f"{_time(record)} {record.levelname:<7} {printable(record.getMessage())}"
         if record.exc_info:
             # Indented, so that no line of an error's text can pass for a record.
             trace = self.formatException(record.exc_info).split("\n")
-            line += "".join(f"\n    {_escape(part)}" for part in trace)
+            line += "".join(f"\n    {printable(part)}" for part in trace)
         return line
 
 
@@ -51,9 +53,3 @@ def log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> 
 def _time(record: logging.LogRecord) -> str:
     moment = datetime.fromtimestamp(record.created, UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def _escape(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

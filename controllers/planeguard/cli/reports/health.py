@@ -116,7 +116,6 @@ def assess(snapshot: Snapshot) -> Health:
 
 
 def _leader(lease: Object, now: datetime) -> Leader:
-    """Unlike a rival candidate, one look cannot wait for a change, so it trusts the timestamp."""
     record = LeaseRecord.of(lease)
     age = max(0, int((now - record.renewed_at).total_seconds())) if record.renewed_at else None
     return Leader(
@@ -127,7 +126,7 @@ def _leader(lease: Object, now: datetime) -> Leader:
         seconds_since_renewal=age,
         lease_duration_seconds=record.duration,
         transitions=record.transitions,
-        live=bool(record.holder) and age is not None and age <= record.duration,
+        live=record.seconds_left(now) > 0,
     )
 
 

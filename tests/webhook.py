@@ -1,4 +1,4 @@
-"""An admission webhook on loopback that makes the same change to every write of a resource."""
+"""An admission webhook on loopback that changes every write of a resource."""
 
 import base64
 import json
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from planeguard.api.resources import Resource
+from planeguard.kube.cache import key_of
 from planeguard.sandbox import wait_for
 
 _KIND = "MutatingWebhookConfiguration"
@@ -15,7 +16,8 @@ _WEBHOOKS = Resource("admissionregistration.k8s.io", "v1", f"{_KIND.lower()}s", 
 
 
 @contextmanager
-def mutating_webhook(sandbox, resource, patch):
+def mutating_webhook(sandbox, resource, make_patch):
+    """`make_patch` gives a JSON patch. One object of the resource must exist already."""
     called = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -26,7 +28,7 @@ def mutating_webhook(sandbox, resource, patch):
                 "uid": review.pop("request")["uid"],
                 "allowed": True,
                 "patchType": "JSONPatch",
-                "patch": _encoded(json.dumps(patch).encode()),
+                "patch": _encoded(json.dumps(make_patch()).encode()),
             }
             body = json.dumps(review).encode()
             self.send_response(200)
@@ -36,7 +38,7 @@ def mutating_webhook(sandbox, resource, patch):
 
     def is_active():
         existing = sandbox.api.list(resource)[0]
-        path = resource.path("", existing["metadata"]["name"])
+        path = resource.path(*key_of(existing))
         sandbox.api.request("PUT", path, existing, params={"dryRun": "All"})
         return called.is_set()
 
