@@ -41,14 +41,17 @@ class Slices:
             self.bodies[write.ref.name] = write.body | {"metadata": write.body["metadata"] | stored}
 
     def converge(self, wanted, after_each=lambda: None, **options):
+        """As the reconciler does: plan again only after a plan that asks for it."""
         made = []
-        for _ in range(4):
-            if not (writes := self.plan(wanted, **options).writes):
-                return made
-            for write in writes:
+        for _ in range(3):
+            plan = self.plan(wanted, **options)
+            for write in plan.writes:
                 self.apply(write)
                 after_each()
-            made += writes
+            made += plan.writes
+            if not plan.interim:
+                assert not self.plan(wanted, **options).writes
+                return made
         raise AssertionError("the plans don't converge")
 
     def served(self):

@@ -9,6 +9,7 @@ from planeguard.api.resources import ENDPOINT_SLICES, ENDPOINTS, NAMESPACES, SER
 from planeguard.sandbox import free_port, wait_for
 from tests.mirroring import world
 from tests.mirroring.world import REPLACE, ips, label, wait_served
+from tests.webhook import mutating_webhook
 
 WEBHOOKS = Resource(
     "admissionregistration.k8s.io",
@@ -209,6 +210,21 @@ def test_a_failing_webhook_is_reported_and_outlasted(api, namespace):
     assert "slices.example.com" in event["message"]
     api.delete(WEBHOOKS, "", namespace)
     wait_served(api, namespace, "web", ips(3))
+
+
+def test_a_webhook_that_stamps_every_slice_is_not_fought(sandbox, api, namespace, web):
+    def stamp():
+        return [{"op": "add", "path": "/metadata/annotations", "value": {"at": str(time.time())}}]
+
+    both_families = ["10.0.0.1", "2001:db8::1"]
+    with mutating_webhook(sandbox, ENDPOINT_SLICES, stamp):
+        world.create(api, namespace, "stamped", both_families)
+        wait_served(api, namespace, "stamped", both_families)
+        world.set_addresses(api, namespace, "web", ips(1))
+        wait_served(api, namespace, "web", ips(1))
+        time.sleep(1)
+    writes = sandbox.audit.writes(user="planeguard", namespace=namespace)
+    assert [write.verb for write in writes] == ["create", "create", "create", "update"]
 
 
 def test_a_terminating_namespace_backs_off_quietly(sandbox, api, namespace, web, operator):

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from prometheus_client import CollectorRegistry, Counter
 
 from planeguard.api.resources import Object, Resource
-from planeguard.api.writes import Create, Delete, Event, Update, Write
+from planeguard.api.writes import Delete, Event, Patch, Update, Write
+from planeguard.kube.cache import Key
 from planeguard.kube.client import Client, verb
 from planeguard.kube.errors import ApiError, NotLeading, Unreachable
 from planeguard.kube.events import EventRecorder
@@ -54,13 +55,35 @@ class Applier:
     async def apply(self, writes: Iterable[Write], events: Iterable[Event] = ()) -> None:
         """Make the writes in order, then record the Events. The first failure ends it."""
         for write in writes:
-            if self._dry_run:
-                log.info("Dry run: would %s %s", verb(write), write.ref)
-                log.debug("Dry run: %s", write)
-            else:
-                await self._write(write)
+            await self.write(write)
         for event in events:
             self.record(event)
+
+    async def write(self, write: Write) -> Object | None:
+        """Gives the object as it is now stored. None if it is gone, and in a dry run."""
+        if self._dry_run:
+            log.info("Dry run: would %s %s", verb(write), write.ref)
+            log.debug("Dry run: %s", write)
+            return None
+        ref = write.ref
+        feed, key = self._feeds.get(ref.resource), (ref.namespace, ref.name)
+        if feed is None:
+            return await self._send(write)
+        feed.writing.add(key)
+        try:
+            stored = await self._send(write)
+        except ApiError as error:
+            # A subresource is also "not found" when its CRD doesn't declare it.
+            if error.vanished and isinstance(write, Update | Patch) and not write.subresource:
+                _forget(feed, key, write)
+            raise
+        finally:
+            feed.writing.discard(key)
+        if stored is not None:
+            feed.cache.store(stored)
+        elif isinstance(write, Delete):
+            _forget(feed, key, write)
+        return stored
 
     def record(self, event: Event) -> None:
         if self._dry_run:
@@ -77,11 +100,9 @@ class Applier:
         """Have the server check a write, with quotas and webhooks, but store nothing."""
         await self._client.write(write, timeout=self._timeout(), dry_run=True)
 
-    async def _write(self, write: Write) -> None:
+    async def _send(self, write: Write) -> Object | None:
         timeout, ref, result = self._timeout(), write.ref, "success"
-        feed, key = self._feeds.get(ref.resource), (ref.namespace, ref.name)
-        if feed is not None:
-            feed.writing.add(key)
+        kind = ref.resource, verb(write)
         try:
             answer = await self._client.write(write, timeout=timeout)
         except Unreachable:
@@ -90,42 +111,28 @@ class Applier:
         except ApiError as error:
             result = str(error.status)
             if error.unauthorised:
-                until = time.monotonic() + _FORGET_REFUSAL_AFTER
-                self._refusals[ref.resource, verb(write)] = str(error), until
-            if not error.vanished or isinstance(write, Create):
-                raise
-            # A subresource is also "not found" when its CRD doesn't declare it.
-            if isinstance(write, Delete) or not write.subresource:
-                self._forget(write)
-            if not isinstance(write, Delete):
-                raise
-        else:
-            self._refusals.pop((ref.resource, verb(write)), None)
-            log.debug("Did %s %s", verb(write), ref)
-            # An object with finalizers outlives its deletion, and comes back with a timestamp.
-            if isinstance(write, Delete) and not _is_held(answer):
-                self._forget(write)
-            elif feed is not None:
-                feed.cache.store(answer)
+                self._refusals[kind] = str(error), time.monotonic() + _FORGET_REFUSAL_AFTER
+            if error.vanished and isinstance(write, Delete):
+                return None
+            raise
         finally:
-            if feed is not None:
-                feed.writing.discard(key)
-            self._writes.labels(ref.resource, verb(write), result).inc()
+            self._writes.labels(*kind, result).inc()
+        self._refusals.pop(kind, None)
+        log.debug("Did %s %s", verb(write), ref)
+        # An object with finalizers outlives its deletion, and comes back with a timestamp.
+        gone = isinstance(write, Delete) and not answer.get("metadata", {}).get("finalizers")
+        return None if gone else answer
 
     def _timeout(self) -> float:
         if (remaining := self._leadership.remaining()) <= 0:
             raise NotLeading("this replica does not hold the Lease")
         return min(remaining, _TIMEOUT)
 
-    def _forget(self, write: Write) -> None:
-        ref = write.ref
-        if isinstance(write, Create | Update):
-            version = write.body["metadata"].get("resourceVersion")
-        else:
-            version = write.resource_version
-        if version and (feed := self._feeds.get(ref.resource)):
-            feed.cache.remove((ref.namespace, ref.name), int(version))
 
-
-def _is_held(answer: Object) -> bool:
-    return bool(answer.get("metadata", {}).get("finalizers"))
+def _forget(feed: Feed, key: Key, write: Update | Patch | Delete) -> None:
+    if isinstance(write, Update):
+        version = write.body["metadata"].get("resourceVersion")
+    else:
+        version = write.resource_version
+    if version:
+        feed.cache.remove(key, int(version))

@@ -65,6 +65,8 @@ class Plan:
     stale: bool
     """The ordinary slices differ from the Endpoints in a way that the built-in would fix."""
     tally: Tally
+    interim: bool = False
+    """The writes leave an endpoint in two slices, for the next plan to take out of one."""
 
 
 def is_mirrored(service: Service | None, endpoints: Endpoints) -> bool:
@@ -106,7 +108,7 @@ def plan_mirror(
     label = plan_label(endpoints, desired.dropped, remedy, snapshot.labelled, snapshot.now)
 
     stale = not write_ordinary and _is_stale(endpoints, desired.ordinary, ordinary)
-    drafts = []
+    drafts, straggling = [], False
     if write_ordinary:
         single = policy.per_slice >= policy.max_per_subset
         drafts += pack(desired.ordinary, ordinary, policy.per_slice, spill=False, single=single)
@@ -114,18 +116,21 @@ def plan_mirror(
         # A busy built-in may drop an endpoint again before our write lands. Count on it at rest.
         reliable = ordinary if write_ordinary or not (stale or snapshot.in_flux) else []
         wanted = _spill_with_stragglers(desired, reliable, spilled) if most_spilled else {}
+        straggling = write_ordinary and wanted != desired.spill
         drafts += pack(wanted, spilled, policy.per_slice, spill=True)
 
     template = _Template(endpoints, label.value, spill_owner, snapshot.slices)
     changed = [draft for draft in drafts if template.needs_write(draft)]
     # A new slice would hold up a foreground deletion for ever.
-    changed = gapless_order(changed) if may_create and not endpoints.deleting else recycle(changed)
+    ordered = gapless_order(changed) if may_create and not endpoints.deleting else recycle(changed)
+    bridged = len(ordered) > len(changed)
     return Plan(
-        writes=[template.write(draft) for draft in changed],
+        writes=[template.write(draft) for draft in ordered],
         label=label,
         notices=list(_notices(endpoints, desired, policy, spill_owner)),
         stale=stale,
-        tally=_tally(changed, desired),
+        tally=_tally(ordered, desired),
+        interim=bool(ordered) and (bridged or straggling),
     )
 
 

@@ -15,6 +15,7 @@ from planeguard.kube.errors import ApiError
 from planeguard.mirroring.builtin import BuiltIn
 from planeguard.mirroring.caches import Caches
 from planeguard.mirroring.capacity import Labelled, LabelPlan
+from planeguard.mirroring.echoes import EchoFilter
 from planeguard.mirroring.metrics import MirroringMetrics
 from planeguard.mirroring.mode import Mode
 from planeguard.mirroring.objects import Endpoints, Owner, Service, Slice
@@ -51,6 +52,7 @@ class Reconciler:
         )
         self.metrics = MirroringMetrics(cluster.metrics, self.caches, self.built_in)
         self._cluster = cluster
+        self._echoes = EchoFilter(cluster.applier.write, self._on_foreign_slice)
         self._batch_period = batch_period
         self._labelled: dict[Key, Labelled] = {}
         self._at_rest: dict[Key, float] = {}
@@ -71,6 +73,8 @@ class Reconciler:
             if _is_refusal(error):
                 await self._make_do(key, plan)
             raise
+        if plan.interim and not self._cluster.dry_run:
+            self.queue.add(key)
         await self._write_label(key, snapshot.endpoints, plan.label)
         self.metrics.synced(key, plan.tally, time.monotonic() - started)
 
@@ -139,7 +143,7 @@ class Reconciler:
 
     async def _write_slice(self, write: Write) -> None:
         try:
-            await self._cluster.applier.apply([write])
+            await self._echoes.write(write)
         except ApiError as error:
             if not isinstance(write, Create) or error.reason != "AlreadyExists":
                 raise
@@ -153,7 +157,7 @@ class Reconciler:
                 raise
             # Somebody relabelled it, so it is theirs now. Let the server find a free name.
             unnamed = write.body | {"metadata": metadata | {"name": ""}}
-            await self._cluster.applier.apply([replace(write, body=unnamed)])
+            await self._cluster.applier.write(replace(write, body=unnamed))
 
     async def _write_label(self, key: Key, endpoints: Endpoints | None, plan: LabelPlan) -> None:
         if plan.patch is not None:
@@ -205,9 +209,12 @@ class Reconciler:
             if value and value != old.labels.get(names.OVER_CAPACITY):
                 self._labelled[key] = Labelled(new.uid, value, now)
 
-    def _on_slice(self, _: Key, old: Slice | None, new: Slice | None) -> None:
+    def _on_slice(self, key: Key, old: Slice | None, new: Slice | None) -> None:
         if self.caches.slices.synced:
             self.built_in.saw_slice(old, new, time.monotonic())
+        self._echoes.saw(key, old, new)
+
+    def _on_foreign_slice(self, old: Slice | None, new: Slice | None) -> None:
         for current in (old, new):
             if current is not None:
                 self.queue.add_after(current.service, self._batch_period)
