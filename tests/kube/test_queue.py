@@ -86,6 +86,31 @@ async def test_a_bug_in_one_reconcile_is_logged_and_retried(caplog):
     assert caplog.records[0].exc_info[0] is KeyError
 
 
+async def test_a_server_that_fails_every_write_is_not_hammered():
+    started = []
+
+    async def reconcile(key):
+        started.append(time.monotonic())
+        raise ApiError("create", 503)
+
+    async with running(reconcile, range(1000), workers=4):
+        await until(lambda: len(started) > 4)
+    assert started[4] - started[0] >= 0.9
+
+
+async def test_one_cause_that_fails_many_keys_does_not_flood_the_log(caplog):
+    attempted = set()
+
+    async def reconcile(key):
+        attempted.add(key)
+        raise ApiError("create", 403, message="exceeded quota")
+
+    async with running(reconcile, range(100)):
+        await until(lambda: len(attempted) == 100)
+    assert ["exceeded quota" in line for line in caplog.messages] == [True] * 10 + [False]
+    assert caplog.messages[-1].endswith("further failures in test are logged at debug level")
+
+
 async def test_a_429_pauses_every_key_and_halves_the_workers():
     started, proceed = [], asyncio.Event()
 

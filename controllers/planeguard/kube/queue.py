@@ -18,14 +18,15 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from planeguard.kube.backoff import Backoff
 from planeguard.kube.errors import ApiError, KubeError, NotLeading, Unreachable
+from planeguard.kube.logbudget import LogBudget
 
 log = logging.getLogger(__name__)
 
 K = TypeVar("K", bound=Hashable)
 
 _BACKOFF = Backoff(first=0.02, longest=60.0)
-# Each worker tries an absent server about once a second, however many keys wait.
-_UNREACHABLE_PAUSE = 1.0
+# Each worker tries an absent or ailing server about once a second, however many keys wait.
+_OUTAGE_PAUSE = 1.0
 # Under a steady stream of changes, the sweep still gets one turn in this many.
 _SWEEP_TURN = 10
 _REGAIN_WORKER_AFTER = 5.0
@@ -84,6 +85,7 @@ class WorkQueue(Generic[K]):
         self._workers_after_pause = workers
         self._turn = 0
         self._idle = asyncio.Event()
+        self._warnings = LogBudget(log, f"failures in {name}")
         self._succeeded = metrics.reconciles.labels(name, "success")
         self._failed = metrics.reconciles.labels(name, "error")
         metrics.depth.labels(name).set_function(lambda: len(self._fresh) + len(self._background))
@@ -153,7 +155,7 @@ class WorkQueue(Generic[K]):
                 await self._reconcile(key)
             except Exception as error:
                 self._fail(key, error)
-                pause = _UNREACHABLE_PAUSE if isinstance(error, Unreachable) else 0.0
+                pause = _OUTAGE_PAUSE if _is_outage(error) else 0.0
             else:
                 self._succeeded.inc()
                 self._failures.pop(key, None)
@@ -254,7 +256,7 @@ class WorkQueue(Generic[K]):
 
         name = "/".join(filter(None, key)) if isinstance(key, tuple) else key
         log.log(
-            logging.DEBUG if routine else logging.WARNING,
+            logging.DEBUG if routine else self._warnings.level(time.monotonic()),
             "%s %s: retrying in %.2gs: %s",
             *(self.name, name, delay, error),
             exc_info=None if isinstance(error, KubeError) else error,
@@ -264,6 +266,13 @@ class WorkQueue(Generic[K]):
         now = time.monotonic()
         lanes = (self._fresh, self._background)
         return now - min(next(iter(lane.values()), now) for lane in lanes)
+
+
+def _is_outage(error: Exception) -> bool:
+    """Whether the next key would fail too. A webhook may be for a few namespaces only."""
+    if isinstance(error, ApiError):
+        return error.transient and not (error.throttled or error.from_webhook)
+    return isinstance(error, Unreachable)
 
 
 def _namespace(key: Hashable) -> Hashable:

@@ -221,7 +221,7 @@ class FaultProxy:
             # A write that has left its sender lands whether or not the sender waits.
             write = asyncio.create_task(self._forward(incoming, request))
             self._in_flight.add(write)
-            write.add_done_callback(self._in_flight.discard)
+            write.add_done_callback(self._landed)
             upstream = await asyncio.shield(write)
         else:
             upstream = await self._forward(incoming, request)
@@ -238,6 +238,11 @@ class FaultProxy:
                 return await self._relay_watch(incoming, request, upstream)
             headers = _end_to_end(upstream)
             return web.Response(status=upstream.status, headers=headers, body=await upstream.read())
+
+    def _landed(self, write: asyncio.Task[Any]) -> None:
+        self._in_flight.discard(write)
+        if not write.cancelled():
+            write.exception()  # Its sender may have left, and then nobody else reads a failure.
 
     async def _forward(self, incoming: web.BaseRequest, request: Request) -> aiohttp.ClientResponse:
         if isinstance(request.fault, Delay) and not request.fault.reply:
