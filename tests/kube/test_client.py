@@ -1,5 +1,6 @@
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,7 +17,7 @@ async def test_a_reset_fails_a_request_that_hangs_and_the_client_goes_on(proxy, 
     while not rule.hits:
         await asyncio.sleep(0.01)
     await client.reset()
-    with pytest.raises(Unreachable):
+    with pytest.raises(Unreachable, match="in order to reconnect"):
         await hanging
     assert await client.list(SERVICES)
 
@@ -55,6 +56,19 @@ async def test_a_process_frozen_just_before_sending_sends_nothing(api, namespace
     delete = Delete(Ref.of(ENDPOINTS, created), "")
     writing = asyncio.create_task(client.write(delete, timeout=0.2))
     asyncio.get_running_loop().call_soon(time.sleep, 0.3)
+    with pytest.raises(Unreachable):
+        await writing
+    await client.list(SERVICES)
+    assert not proxy.requests(is_write=True)
+
+
+async def test_a_term_that_ends_just_before_sending_sends_nothing(api, namespace, proxy, client):
+    created = world.create(api, namespace, "web", world.ips(1))
+    leadership = SimpleNamespace(remaining=lambda: 100)
+    delete = Delete(Ref.of(ENDPOINTS, created), "")
+    writing = asyncio.create_task(client.write(delete, leadership=leadership))
+    await asyncio.sleep(0)
+    leadership.remaining = lambda: 0
     with pytest.raises(Unreachable):
         await writing
     await client.list(SERVICES)

@@ -18,7 +18,7 @@ class Replica:
         self.token_file = sandbox.workspace.new_path("token")
         self.token_file.write_text(self.tokens[0])
         self.revocation = None
-        self.starts = 1
+        self.freezes = []
 
         kubeconfig = sandbox.kubeconfig_for(server=self.proxy.url)
         config = yaml.safe_load(kubeconfig.read_text())
@@ -86,7 +86,9 @@ def answer_500(sandbox, replica, rng):
 
 def freeze(sandbox, replica, rng):
     replica.process.signal(signal.SIGSTOP)
+    stopped = time.time()
     time.sleep(rng.choice([2, LEASE_DURATION + 2, LEASE_DURATION + 2]))
+    replica.freezes.append((stopped, time.time()))
     replica.process.signal(signal.SIGCONT)
 
 
@@ -95,7 +97,6 @@ def kill(sandbox, replica, rng):
     replica.process.kill()
     time.sleep(rng.choice([0, 0, LEASE_DURATION + 1]))
     replica.process.start()
-    replica.starts += 1
 
 
 FAULTS = (

@@ -19,11 +19,10 @@ from planeguard.api.resources import (
 from planeguard.sandbox import Sandbox, wait_for
 from tests.mirroring import world
 from tests.soak.churn import Churn
-from tests.soak.faults import FAULTS, RENEW_DEADLINE, Replica, kill
+from tests.soak.faults import FAULTS, Replica, kill
+from tests.soak.terms import check_terms
 
 NAMESPACE = "soak"
-# From the check of the deadline to the arrival at the API server, through the proxy.
-TRANSIT = 1.0
 # Memory is compared over the rest of the run, which a restart would hide a leak in.
 KILLS_END_AT = 0.35
 MEMORY_GROWTH = 1.10
@@ -166,21 +165,12 @@ def _check_against_a_fresh_run(sandbox, survived):
 
 
 def _check_terms(sandbox, replicas):
-    """A term runs from a replica's write to the Lease until its deadline, or the other's write."""
-    replica_of = {user: replica for replica in replicas for user in replica.users}
-    holder, renewed, checked, terms = None, 0, 0, 0
-    for write in sandbox.audit.writes():
-        if (replica := replica_of.get(write.user)) is None:
-            continue
-        if write.resource != "leases":
-            in_term = replica is holder and write.received - renewed <= RENEW_DEADLINE + TRANSIT
-            assert in_term, f"{write} is outside a term, last renewed at {renewed}"
-            checked += 1
-        elif write.status in (200, 201):
-            terms += replica is not holder
-            holder, renewed = replica, write.received
-    assert checked > 100
-    return f"All {checked} writes in the audit log fall within their replica's term, of {terms}"
+    writes, terms, caught = check_terms(sandbox.audit.writes(), replicas)
+    assert writes > 100
+    return (
+        f"All {writes} writes in the audit log were started within their replica's term, "
+        f"of {terms}. A freeze caught {caught} in the act of sending"
+    )
 
 
 def _check_events(sandbox, replicas):

@@ -98,13 +98,15 @@ class Applier:
 
     async def rehearse(self, write: Write) -> None:
         """Have the server check a write, with quotas and webhooks, but store nothing."""
-        await self._client.write(write, timeout=self._timeout(), dry_run=True)
+        await self._client.write(
+            write, timeout=self._timeout(), dry_run=True, leadership=self._leadership
+        )
 
     async def _send(self, write: Write) -> Object | None:
         timeout, ref, result = self._timeout(), write.ref, "success"
         kind = ref.resource, verb(write)
         try:
-            answer = await self._client.write(write, timeout=timeout)
+            answer = await self._client.write(write, timeout=timeout, leadership=self._leadership)
         except Unreachable:
             result = "unreachable"
             raise

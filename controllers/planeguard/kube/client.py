@@ -25,6 +25,7 @@ from planeguard.api.resources import Object, Resource
 from planeguard.api.writes import Create, Delete, Patch, Update, Write
 from planeguard.kube.connection import Connection
 from planeguard.kube.errors import ApiError, Unreachable
+from planeguard.kube.leadership import Leadership, SoleLeader
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ WATCH_TIMEOUT = 30.0
 _WATCH_GRACE = 5.0
 _MOST_WARNINGS = 100
 _JSON = "application/json"
+_UNELECTED = SoleLeader()
 
 Params = Mapping[str, str]
 
@@ -53,20 +55,21 @@ class Reply:
 
 
 class _TimelyBody(aiohttp.BytesPayload):
-    """A body that is not sent once its request's time is up.
+    """A body that is not sent once its request's time, or the permission to write, is up.
 
     aiohttp sends it a turn of the event loop later. If the process is frozen in between, the
     sending would run on waking, ahead of the timeout that should cancel it.
     """
 
-    def __init__(self, body: Object, deadline: float) -> None:
+    def __init__(self, body: Object, timeout: float, leadership: Leadership) -> None:
+        self._deadline = time.monotonic() + timeout
+        self._leadership = leadership
         super().__init__(orjson.dumps(body))
-        self._deadline = deadline
 
     async def write_with_length(
         self, writer: AbstractStreamWriter, content_length: int | None
     ) -> None:
-        if time.monotonic() >= self._deadline:
+        if time.monotonic() >= self._deadline or self._leadership.remaining() <= 0:
             raise TimeoutError
         await super().write_with_length(writer, content_length)
 
@@ -76,6 +79,7 @@ class Client:
         self.connection = connection
         self._session: aiohttp.ClientSession | None = None
         self._deadlines: set[asyncio.Timeout] = set()
+        self._resets = 0
         self._warnings: set[str] = set()
 
     async def __aenter__(self) -> Self:
@@ -87,6 +91,7 @@ class Client:
     async def reset(self) -> None:
         """Fail every request in flight and drop every connection. The client stays usable."""
         session, self._session = self._session, None
+        self._resets += 1
         for deadline in self._deadlines:
             if not deadline.expired():
                 deadline.reschedule(0)
@@ -140,7 +145,12 @@ class Client:
         return [item async for page in pages for item in page["items"] or ()]
 
     async def write(
-        self, write: Write, *, timeout: float = TIMEOUT, dry_run: bool = False
+        self,
+        write: Write,
+        *,
+        timeout: float = TIMEOUT,
+        dry_run: bool = False,
+        leadership: Leadership = _UNELECTED,
     ) -> Object:
         """Make one write. The answer is the object, or a Status if it was deleted."""
         method, path, content_type, body = _encode(write, dry_run)
@@ -159,6 +169,7 @@ class Client:
             content_type=content_type,
             timeout=timeout,
             what=f"{verb(write)} {write.ref.resource}",
+            leadership=leadership,
         )
         answer: Object = reply.json()
         return answer
@@ -210,10 +221,11 @@ class Client:
         server: str | None = None,
         tls_name: str | None = None,
         what: str = "",
+        leadership: Leadership = _UNELECTED,
     ) -> Reply:
         """Any request. `server` and `tls_name` address one API server among several."""
         what = what or f"{method.lower()} {path}"
-        data = None if body is None else _TimelyBody(body, time.monotonic() + timeout)
+        data = None if body is None else _TimelyBody(body, timeout, leadership)
         async with self._guard(what, timeout, server):
             response = await self._send(
                 what, method, path, params, data, content_type, server, tls_name
@@ -283,6 +295,7 @@ class Client:
         self, what: str, timeout: float, server: str | None = None
     ) -> AsyncIterator[None]:
         """Bound the wait, let `reset` cut it short, and turn network errors into Unreachable."""
+        resets = self._resets
         try:
             async with asyncio.timeout(timeout) as deadline:
                 self._deadlines.add(deadline)
@@ -295,7 +308,8 @@ class Client:
             if isinstance(error, RuntimeError) and "closed" not in str(error):
                 raise
             server = server or self.connection.server
-            raise Unreachable(f"cannot {what} at {server}: {_cause(error)}") from None
+            cause = _cause(error) if resets == self._resets else "cut short in order to reconnect"
+            raise Unreachable(f"cannot {what} at {server}: {cause}") from None
 
     def _open(self) -> aiohttp.ClientSession:
         if self._session is None:

@@ -126,7 +126,9 @@ class EventRecorder:
 
     async def _write(self, series: _Series, timeout: float) -> None:
         try:
-            await self._client.write(self._as_write(series), timeout=timeout)
+            await self._client.write(
+                self._as_write(series), timeout=timeout, leadership=self._leadership
+            )
             series.stored = True
         except ApiError as error:
             # Either the Event expired, or it was created and the reply was lost.

@@ -1,0 +1,67 @@
+"""Checks in the audit log that every write was started within its replica's term.
+
+A term runs from a replica's write to the Lease until its deadline, or until the other's write.
+The log holds arrivals, which follow the start closely, with one exception: SIGSTOP can land between
+the last look at the Lease and the system call that sends. That write arrives on SIGCONT.
+"""
+
+import bisect
+from typing import NamedTuple
+from urllib.parse import parse_qs, urlsplit
+
+from tests.soak.faults import RENEW_DEADLINE
+
+# From the check of the deadline to the arrival at the API server, through the proxy.
+TRANSIT = 1.0
+# How closely a write's timeout must match the permission that was left when the freeze began.
+PRECISION = 0.25
+
+
+class Verdict(NamedTuple):
+    writes: int
+    terms: int
+    caught_sending: int
+
+
+def check_terms(writes, replicas):
+    replica_of = {user: replica for replica in replicas for user in replica.users}
+    writes = [write for write in writes if write.user in replica_of]
+    renewals = [w for w in writes if w.resource == "leases" and w.status in (200, 201)]
+    holders = [replica_of[renewal.user] for renewal in renewals]
+
+    def left(replica, moment):
+        """The seconds until this replica's deadline, or None if it was not the holder."""
+        index = bisect.bisect(renewals, moment, key=lambda renewal: renewal.received) - 1
+        if index < 0 or holders[index] is not replica:
+            return None
+        return renewals[index].received + RENEW_DEADLINE - moment
+
+    def caught_by(freeze, replica, write):
+        stopped, continued = freeze
+        # The last renewal may have been on its way, so that the replica knew only the one before.
+        known = (left(replica, stopped - ago) for ago in (0, PRECISION))
+        return 0 <= write.received - continued <= TRANSIT and any(
+            seconds is not None and abs(seconds - _timeout(write)) <= 2 * PRECISION
+            for seconds in known
+        )
+
+    others = [write for write in writes if write.resource != "leases"]
+    used = set()
+    for write in others:
+        replica = replica_of[write.user]
+        if (seconds := left(replica, write.received)) is not None and seconds >= -TRANSIT:
+            continue
+        # One thread sends, so a freeze can catch only one write.
+        freezes = [f for f in replica.freezes if f not in used and caught_by(f, replica, write)]
+        assert freezes, f"{write} is outside a term; its replica was frozen {replica.freezes}"
+        used.update(freezes)
+    terms = sum(
+        before is not after for before, after in zip([None, *holders], holders, strict=False)
+    )
+    return Verdict(len(others), terms, len(used))
+
+
+def _timeout(write):
+    """A write tells the server how much of the term was left when it was started."""
+    (timeout,) = parse_qs(urlsplit(write.uri).query)["timeout"]
+    return int(timeout.removesuffix("ms")) / 1000
