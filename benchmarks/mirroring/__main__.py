@@ -8,7 +8,7 @@ import uvloop
 
 from benchmarks.mirroring import report, scenarios
 
-SCENARIOS = ("standard", "scale", "selectors", "storm", "idle", "large")
+SCENARIOS = ("standard", "scale", "selectors", "storm", "idle", "large", "profile")
 CHART = Path(__file__).parents[2] / "docs/performance.svg"
 FULL_ROUNDS = 5
 
@@ -32,7 +32,7 @@ parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
 parser.add_argument("--only", action="append", choices=SCENARIOS, help="may be repeated")
 parser.add_argument("--rounds", type=int, default=FULL_ROUNDS, help="of the standard scenario")
 parser.add_argument("--other-rounds", type=int, default=1, help="of each other scenario")
-parser.add_argument("--storm-rate", type=float, default=500, help="changes a second")
+parser.add_argument("--storm-rate", type=float, default=500, help="address changes a second")
 parser.add_argument("--skip-shipped", action="store_true", help="saves 100 s a round")
 # A collection in this process would count as the contender's delay.
 gc.disable()

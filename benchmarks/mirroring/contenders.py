@@ -24,6 +24,7 @@ _START: dict[str, Callable[..., Process]] = {
 
 class Running:
     def __init__(self, process: Process) -> None:
+        self.pid = process.pid
         self._process = psutil.Process(process.pid)
 
     @property
@@ -37,8 +38,13 @@ class Running:
 
     @property
     def peak_rss_mib(self) -> float:
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        status = Path(f"/proc/{self.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+def control_plane_cpu(sandbox: Sandbox) -> float:
+    """The seconds that the API server and etcd have used."""
+    return Running(sandbox.apiserver).cpu_seconds + Running(sandbox.etcd).cpu_seconds
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def table(figures: Figures) -> str:
     cold = figures.get(CHARTED[0], {})
     if shipped := cold.get(SHIPPED_PEER):
         times = statistics.median(shipped) / statistics.median(cold[PLANEGUARD])
-        rows.append(f"\nCold start as shipped: {_spread(shipped)} s, {times:.0f} times as long.")
+        rows.append(f"\nCold start as shipped: {_spread(shipped)} s, {times:.1f} times as long.")
     return "\n".join(rows)
 
 

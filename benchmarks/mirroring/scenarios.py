@@ -4,8 +4,7 @@ import asyncio
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import orjson
@@ -14,11 +13,13 @@ from benchmarks.mirroring.contenders import (
     PLANEGUARD,
     SHIPPED_PEER,
     UNTHROTTLED_PEER,
-    Running,
     arena,
+    control_plane_cpu,
     running,
 )
-from benchmarks.mirroring.workload import Workload, at_rate, new_address, service_of, until
+from benchmarks.mirroring.profile import Profile
+from benchmarks.mirroring.timing import cold_start, updates
+from benchmarks.mirroring.workload import Workload, new_address, until
 from planeguard.api.names import MANAGED_BY_LABEL, MANAGED_BY_SPILL, OVERFLOW_ANNOTATION
 from planeguard.api.resources import Object
 from planeguard.sandbox import Sandbox
@@ -43,14 +44,18 @@ async def standard(results: Results, rounds: int, shipped: bool) -> None:
     async with arena() as (sandbox, workload):
         await workload.grow(SERVICES)
         for contender in _alternating((*PAIR, SHIPPED_PEER) if shipped else PAIR, rounds):
-            async with _cold_start(sandbox, workload, contender) as (process, seconds):
-                results.add("cold start, s", contender, seconds)
+            async with cold_start(sandbox, workload, contender) as start:
+                process = start.process
+                results.add("cold start, s", contender, start.seconds)
                 # It writes 20 times a second, so it would only fall further and further behind.
                 if contender == SHIPPED_PEER:
                     continue
+                results.add("cold start: first slice, s", contender, start.first_slice)
+                results.add("cold start: own CPU, s", contender, start.cpu)
+                results.add("cold start: control plane's CPU, s", contender, start.server_cpu)
                 await asyncio.sleep(1)
                 cpu = process.cpu_seconds
-                delays, _ = await _updates(workload, rate=50, seconds=20)
+                delays, _ = await updates(workload, rate=50, seconds=20)
                 cpu_per_update = (process.cpu_seconds - cpu) / len(delays)
                 results.add("CPU per update, ms", contender, 1000 * cpu_per_update)
                 results.add("p50, ms", contender, 1000 * statistics.median(delays))
@@ -64,13 +69,11 @@ async def scale(results: Results, rounds: int) -> None:
         for count in (SERVICES, 10_000, 20_000):
             await workload.grow(count)
             for contender in _alternating(PAIR, rounds):
-                delay: list[float] = []
-                async with _cold_start(sandbox, workload, contender, delay) as (process, seconds):
-                    results.add(f"{count:,} Services: cold start, s", contender, seconds)
-                    results.add(f"{count:,} Services: change meanwhile, s", contender, delay[0])
-                    results.add(
-                        f"{count:,} Services: peak RSS, MiB", contender, process.peak_rss_mib
-                    )
+                size = f"{count:,} Services"
+                async with cold_start(sandbox, workload, contender, change=True) as start:
+                    results.add(f"{size}: cold start, s", contender, start.seconds)
+                    results.add(f"{size}: change meanwhile, s", contender, start.change_delay)
+                    results.add(f"{size}: peak RSS, MiB", contender, start.process.peak_rss_mib)
 
 
 async def selectors(results: Results, rounds: int) -> None:
@@ -79,38 +82,59 @@ async def selectors(results: Results, rounds: int) -> None:
         for count in (0, 20_000):
             await workload.add_selector_services(count)
             for contender in _alternating(PAIR, rounds):
-                async with _cold_start(sandbox, workload, contender) as (process, _):
+                async with cold_start(sandbox, workload, contender) as start:
                     await asyncio.sleep(5)
                     results.add(
-                        f"{count:,} selector Services: RSS, MiB", contender, process.rss_mib
+                        f"{count:,} selector Services: RSS, MiB", contender, start.process.rss_mib
                     )
 
 
 async def storm(results: Results, rounds: int, offered: float) -> None:
-    """Many changes a second for a minute. A growing backlog would show as a growing delay."""
+    """Many address changes a second for a minute. A growing backlog shows as a growing delay."""
     async with arena() as (sandbox, workload):
         await workload.grow(SERVICES)
-        for contender in _alternating(PAIR, rounds):
-            async with _cold_start(sandbox, workload, contender):
-                delays, rate = await _updates(workload, rate=offered, seconds=60)
-                results.add("storm: changes a second", contender, rate)
+        for batch in (5, 1):
+            shape = f"storm, {batch} in a write"
+            for contender in _alternating(PAIR, rounds):
+                async with cold_start(sandbox, workload, contender):
+                    cpu = control_plane_cpu(sandbox)
+                    delays, rate = await updates(workload, offered / batch, 60, batch)
+                    cost = 1000 * (control_plane_cpu(sandbox) - cpu) / len(delays)
+                results.add(f"{shape}: address changes a second", contender, rate * batch)
                 sixth = len(delays) // 6
                 for part, span in (("first", delays[:sixth]), ("last", delays[-sixth:])):
                     median = 1000 * statistics.median(span)
-                    results.add(f"storm: p50 of the {part} sixth, ms", contender, median)
-                results.add("storm: p99, ms", contender, 1000 * _p99(delays))
+                    results.add(f"{shape}: p50 of the {part} sixth, ms", contender, median)
+                results.add(f"{shape}: p99, ms", contender, 1000 * _p99(delays))
+                results.add(f"{shape}: control plane's CPU per write, ms", contender, cost)
+
+
+async def profile(results: Results, rounds: int) -> None:
+    """Cold starts under py-spy."""
+    samples = Profile()
+    async with arena() as (sandbox, workload):
+        await workload.grow(SERVICES)
+        for _ in range(3 * rounds):
+            async with cold_start(sandbox, workload, PLANEGUARD, profile=samples):
+                pass
+    total = samples.areas.total()
+    for area, count in samples.areas.most_common():
+        results.add(f"profile: {area}, %", PLANEGUARD, 100 * count / total)
+    for function, count in samples.functions.most_common(3):
+        results.add(f"profile: function {function}, %", PLANEGUARD, 100 * count / total)
 
 
 async def idle(results: Results, rounds: int) -> None:
     async with arena(audit=True) as (sandbox, workload):
         await workload.grow(SERVICES)
         for contender in _alternating(PAIR, rounds):
-            async with _cold_start(sandbox, workload, contender) as (process, _):
+            async with cold_start(sandbox, workload, contender) as start:
                 # Until the pool and the flows have their first figures.
                 await asyncio.sleep(30 if contender == PLANEGUARD else 5)
-                since, cpu = time.time(), process.cpu_seconds
+                since, cpu = time.time(), start.process.cpu_seconds
                 await asyncio.sleep(60)
-                results.add("idle: % of a core", contender, (process.cpu_seconds - cpu) / 0.6)
+                used = start.process.cpu_seconds - cpu
+                results.add("idle: % of a core", contender, 100 * used / 60)
                 writes = [w for w in sandbox.audit.writes(since) if w.resource != "leases"]
                 results.add("idle: writes but the Lease", contender, len(writes))
 
@@ -170,63 +194,6 @@ async def _pushed_out(sandbox: Sandbox, workload: Workload, count: int) -> list[
                 away += [max(spilled[address] - at, 0) for address, at in left.items()]
                 await asyncio.sleep(0.3)
     return away
-
-
-@asynccontextmanager
-async def _cold_start(
-    sandbox: Sandbox, workload: Workload, contender: str, change_delay: list[float] | None = None
-) -> AsyncIterator[tuple[Running, float]]:
-    """Time from the start of the process to the last slice. Checks every slice on leaving.
-
-    With `change_delay`, the first slice prompts a change to a Service that has none yet.
-    """
-    await workload.delete_slices()
-    await asyncio.sleep(2)
-    mirrored: dict[str, float] = {}
-    address, published = new_address(), []
-
-    def seen(body: Object) -> None:
-        mirrored.setdefault(service_of(body), time.monotonic())
-        if change_delay is not None and [address] in (e["addresses"] for e in body["endpoints"]):
-            published.append(time.monotonic())
-
-    with ExitStack() as stack:
-        async with workload.watching(seen):
-            started = time.monotonic()
-            process = stack.enter_context(running(sandbox, contender))
-            if change_delay is not None:
-                await until(lambda: mirrored, 120)
-                waiting = [name for name in workload.addresses if name not in mirrored]
-                changed = time.monotonic()
-                await workload.change(waiting[len(waiting) // 2], address)
-                await until(lambda: published, 600)
-                change_delay.append(published[0] - changed)
-            await until(lambda: len(mirrored) == len(workload.addresses), 1200)
-        yield process, max(mirrored.values()) - started
-        if wrong := await workload.wrong_slices():
-            raise RuntimeError(f"{contender} left {wrong} Services with wrong slices")
-
-
-async def _updates(workload: Workload, rate: float, seconds: float) -> tuple[list[float], float]:
-    """The time from sending each change to seeing it in a slice, and the rate of changes."""
-    names = list(workload.addresses)
-    sent: dict[str, tuple[int, float]] = {}
-    delays: dict[int, float] = {}
-
-    def seen(body: Object) -> None:
-        for endpoint in body["endpoints"]:
-            if change := sent.pop(endpoint["addresses"][0], None):
-                delays[change[0]] = time.monotonic() - change[1]
-
-    async def change(number: int) -> None:
-        address = new_address()
-        sent[address] = number, time.monotonic()
-        await workload.change(names[number % len(names)], address)
-
-    async with workload.watching(seen):
-        reached = await at_rate(rate, seconds, change)
-        await until(lambda: not sent, 300)
-    return [delay for _, delay in sorted(delays.items())], reached
 
 
 def _alternating(contenders: Sequence[str], rounds: int) -> Iterator[str]:

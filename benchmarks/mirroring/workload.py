@@ -55,9 +55,9 @@ class Workload:
         )
         await self._write_all(Create(ENDPOINTS, endpoints(name)) for name in added)
 
-    async def change(self, name: str, address: str) -> None:
-        """Put this address in the place of the Service's oldest."""
-        self.addresses[name] = [*self.addresses[name][1:], address]
+    async def change(self, name: str, *addresses: str) -> None:
+        """Put these addresses in the place of the Service's oldest."""
+        self.addresses[name] = [*self.addresses[name][len(addresses) :], *addresses]
         await self.client.write(Update(ENDPOINTS, self._endpoints(name)), timeout=120)
 
     async def delete_slices(self) -> None:
