@@ -8,7 +8,7 @@ import uvloop
 
 from benchmarks.mirroring import report, scenarios
 
-SCENARIOS = ("standard", "scale", "selectors", "storm", "idle", "large", "profile")
+SCENARIOS = ("standard", "spread", "scale", "selectors", "storm", "idle", "large", "profile")
 CHART = Path(__file__).parents[2] / "docs/performance.svg"
 FULL_ROUNDS = 5
 
@@ -21,6 +21,8 @@ async def measure(options: argparse.Namespace) -> None:
             await scenarios.standard(results, options.rounds, not options.skip_shipped)
             if options.rounds >= FULL_ROUNDS and not options.skip_shipped:
                 report.draw(results.values, CHART)
+        elif name == "spread":
+            await scenarios.standard(results, options.rounds, False, scenarios.MANY_NAMESPACES)
         elif name == "storm":
             await scenarios.storm(results, options.other_rounds, options.storm_rate)
         else:
@@ -30,7 +32,7 @@ async def measure(options: argparse.Namespace) -> None:
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
 parser.add_argument("--only", action="append", choices=SCENARIOS, help="may be repeated")
-parser.add_argument("--rounds", type=int, default=FULL_ROUNDS, help="of the standard scenario")
+parser.add_argument("--rounds", type=int, default=FULL_ROUNDS, help="of standard and spread")
 parser.add_argument("--other-rounds", type=int, default=1, help="of each other scenario")
 parser.add_argument("--storm-rate", type=float, default=500, help="address changes a second")
 parser.add_argument("--skip-shipped", action="store_true", help="saves 100 s a round")

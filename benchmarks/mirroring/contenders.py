@@ -57,10 +57,13 @@ def running(sandbox: Sandbox, contender: str, *flags: str) -> Iterator[Running]:
 
 
 @asynccontextmanager
-async def arena(*, audit: bool = False) -> AsyncIterator[tuple[Sandbox, Workload]]:
+async def arena(
+    namespaces: int = 1, *, audit: bool = False
+) -> AsyncIterator[tuple[Sandbox, Workload]]:
     """A control plane with a pool and four flows, so that every controller has work."""
     with Sandbox(audit=audit) as sandbox:
         sandbox.install_crds()
         sandbox.kubectl("apply", "-f", _POOL_AND_FLOWS)
         async with Client(await load_connection(str(sandbox.kubeconfig))) as client:
-            yield sandbox, Workload(client, sandbox.create_namespace("bench"))
+            created = [sandbox.create_namespace(f"bench-{n}") for n in range(namespaces)]
+            yield sandbox, Workload(client, created)

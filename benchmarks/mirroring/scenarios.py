@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import orjson
 
@@ -25,6 +26,8 @@ from planeguard.api.resources import Object
 from planeguard.sandbox import Sandbox
 
 SERVICES = 2000
+# The built-in scans a namespace's slices at each sync, so one crowded namespace slows it.
+MANY_NAMESPACES = 100
 PAIR = (PLANEGUARD, UNTHROTTLED_PEER)
 
 
@@ -38,34 +41,39 @@ class Results:
         self.values[figure][contender].append(value)
         print(f"  {contender:12} {figure}: {value:.4g}", flush=True)
 
+    def add_for(self, contender: str, prefix: str, figure: str, value: float) -> None:
+        self.add(prefix + figure, contender, value)
 
-async def standard(results: Results, rounds: int, shipped: bool) -> None:
+
+async def standard(results: Results, rounds: int, shipped: bool, namespaces: int = 1) -> None:
     """A cold start on 2,000 Services, then 50 updates a second for 20 s."""
-    async with arena() as (sandbox, workload):
+    prefix = f"{namespaces} namespaces: " if namespaces > 1 else ""
+    async with arena(namespaces) as (sandbox, workload):
         await workload.grow(SERVICES)
         for contender in _alternating((*PAIR, SHIPPED_PEER) if shipped else PAIR, rounds):
+            add = partial(results.add_for, contender, prefix)
             async with cold_start(sandbox, workload, contender) as start:
                 process = start.process
-                results.add("cold start, s", contender, start.seconds)
+                add("cold start, s", start.seconds)
                 # It writes 20 times a second, so it would only fall further and further behind.
                 if contender == SHIPPED_PEER:
                     continue
-                results.add("cold start: first slice, s", contender, start.first_slice)
-                results.add("cold start: own CPU, s", contender, start.cpu)
-                results.add("cold start: control plane's CPU, s", contender, start.server_cpu)
+                add("cold start: first slice, s", start.first_slice)
+                add("cold start: own CPU, s", start.cpu)
+                add("cold start: control plane's CPU, s", start.server_cpu)
                 await asyncio.sleep(1)
                 cpu = process.cpu_seconds
                 delays, _ = await updates(workload, rate=50, seconds=20)
                 cpu_per_update = (process.cpu_seconds - cpu) / len(delays)
-                results.add("CPU per update, ms", contender, 1000 * cpu_per_update)
-                results.add("p50, ms", contender, 1000 * statistics.median(delays))
-                results.add("p99, ms", contender, 1000 * _p99(delays))
-                results.add("RSS, MiB", contender, process.rss_mib)
+                add("CPU per update, ms", 1000 * cpu_per_update)
+                add("p50, ms", 1000 * statistics.median(delays))
+                add("p99, ms", 1000 * _p99(delays))
+                add("RSS, MiB", process.rss_mib)
 
 
 async def scale(results: Results, rounds: int) -> None:
-    """Cold starts on more and more Services, each with a change to the least recent one."""
-    async with arena() as (sandbox, workload):
+    """Cold starts on more and more Services, each with a change to one that still waits."""
+    async with arena(MANY_NAMESPACES) as (sandbox, workload):
         for count in (SERVICES, 10_000, 20_000):
             await workload.grow(count)
             for contender in _alternating(PAIR, rounds):
@@ -91,7 +99,7 @@ async def selectors(results: Results, rounds: int) -> None:
 
 async def storm(results: Results, rounds: int, offered: float) -> None:
     """Many address changes a second for a minute. A growing backlog shows as a growing delay."""
-    async with arena() as (sandbox, workload):
+    async with arena(MANY_NAMESPACES) as (sandbox, workload):
         await workload.grow(SERVICES)
         for batch in (5, 1):
             shape = f"storm, {batch} in a write"

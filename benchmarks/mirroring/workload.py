@@ -4,7 +4,8 @@ import asyncio
 import ipaddress
 import itertools
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+import zlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
 
 from planeguard.api import names
@@ -22,9 +23,9 @@ def new_address() -> str:
 
 
 class Workload:
-    def __init__(self, client: Client, namespace: str) -> None:
+    def __init__(self, client: Client, namespaces: Sequence[str]) -> None:
         self.client = client
-        self.namespace = namespace
+        self.namespaces = namespaces
         self.addresses: dict[str, list[str]] = {}
         self.annotations: dict[str, str] = {}
 
@@ -39,7 +40,7 @@ class Workload:
         """Each with ten Pods, as the Endpoints controller would list them."""
 
         def pod(name: str, number: int) -> Object:
-            target = {"kind": "Pod", "namespace": self.namespace, "name": f"{name}-{number}"}
+            target = {"kind": "Pod", "namespace": self._namespace(name), "name": f"{name}-{number}"}
             return {"ip": new_address(), "nodeName": "node", "targetRef": target}
 
         def endpoints(name: str) -> Object:
@@ -61,28 +62,26 @@ class Workload:
         await self.client.write(Update(ENDPOINTS, self._endpoints(name)), timeout=120)
 
     async def delete_slices(self) -> None:
-        path = ENDPOINT_SLICES.path(self.namespace)
-        while (await self.client.request("GET", path, params={"limit": "1"})).json()["items"]:
-            await self.client.request("DELETE", path, params={"limit": "2000"}, timeout=120)
+        for path in map(ENDPOINT_SLICES.path, self.namespaces):
+            while (await self.client.request("GET", path, params={"limit": "1"})).json()["items"]:
+                await self.client.request("DELETE", path, params={"limit": "2000"}, timeout=120)
 
     async def wrong_slices(self) -> int:
         """How many Services don't have exactly one slice, with exactly their addresses."""
         found: dict[str, list[object]] = {name: [] for name in self.addresses}
-        for body in await self.client.list(ENDPOINT_SLICES, self.namespace):
-            served = sorted(
-                e["addresses"][0] for e in body["endpoints"] if e["conditions"]["ready"]
-            )
+        for body in await self.client.list(ENDPOINT_SLICES):
+            served = sorted((e["addresses"], e["conditions"]["ready"]) for e in body["endpoints"])
             owner = body["metadata"]["ownerReferences"][0]["name"]
             found[service_of(body)].append((served, body["ports"], owner))
         return sum(
-            found[name] != [(sorted(addresses), PORTS, name)]
+            found[name] != [([([ip], True) for ip in sorted(addresses)], PORTS, name)]
             for name, addresses in self.addresses.items()
         )
 
     @asynccontextmanager
     async def watching(self, seen: Callable[[Object], None]) -> AsyncIterator[None]:
         """Call `seen` with every slice that is written meanwhile."""
-        path = ENDPOINT_SLICES.path(self.namespace)
+        path = ENDPOINT_SLICES.path()
         listed = (await self.client.request("GET", path, params={"limit": "1"})).json()
         opened = asyncio.Event()
 
@@ -90,7 +89,6 @@ class Workload:
             while True:
                 events = self.client.watch(
                     ENDPOINT_SLICES,
-                    self.namespace,
                     resource_version=version,
                     timeout=3600,
                     on_open=opened.set,
@@ -116,8 +114,11 @@ class Workload:
 
         await asyncio.gather(*(work() for _ in range(16)))
 
+    def _namespace(self, name: str) -> str:
+        return self.namespaces[zlib.crc32(name.encode()) % len(self.namespaces)]
+
     def _metadata(self, name: str) -> Object:
-        return {"namespace": self.namespace, "name": name, "annotations": self.annotations}
+        return {"namespace": self._namespace(name), "name": name, "annotations": self.annotations}
 
     def _service(self, name: str, **spec: object) -> Object:
         spec |= {"clusterIP": "None", "ports": PORTS}

@@ -103,12 +103,15 @@ async def test_one_cause_that_fails_many_keys_does_not_flood_the_log(caplog):
 
     async def reconcile(key):
         attempted.add(key)
+        if key == 99:
+            raise KeyError("a bug")
         raise ApiError("create", 403, message="exceeded quota")
 
     async with running(reconcile, range(100)):
         await until(lambda: len(attempted) == 100)
-    assert ["exceeded quota" in line for line in caplog.messages] == [True] * 10 + [False]
-    assert caplog.messages[-1].endswith("further failures in test are logged at debug level")
+    assert all("exceeded quota" in line for line in caplog.messages[:10])
+    assert caplog.messages[10].endswith("further failures in test are logged at debug level")
+    assert {record.exc_info[0] for record in caplog.records[11:]} == {KeyError}
 
 
 async def test_a_429_pauses_every_key_and_halves_the_workers():

@@ -86,6 +86,7 @@ class WorkQueue(Generic[K]):
         self._turn = 0
         self._idle = asyncio.Event()
         self._warnings = LogBudget(log, f"failures in {name}")
+        self._tracebacks = LogBudget(log, f"unexpected errors in {name}")
         self._succeeded = metrics.reconciles.labels(name, "success")
         self._failed = metrics.reconciles.labels(name, "error")
         metrics.depth.labels(name).set_function(lambda: len(self._fresh) + len(self._background))
@@ -255,11 +256,13 @@ class WorkQueue(Generic[K]):
         self._schedule(key, delay, self._add_background)
 
         name = "/".join(filter(None, key)) if isinstance(key, tuple) else key
+        expected = isinstance(error, KubeError)
+        budget = self._warnings if expected else self._tracebacks
         log.log(
-            logging.DEBUG if routine else self._warnings.level(time.monotonic()),
+            logging.DEBUG if routine else budget.level(time.monotonic()),
             "%s %s: retrying in %.2gs: %s",
             *(self.name, name, delay, error),
-            exc_info=None if isinstance(error, KubeError) else error,
+            exc_info=None if expected else error,
         )
 
     def _longest_wait(self) -> float:

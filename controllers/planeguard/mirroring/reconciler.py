@@ -28,6 +28,8 @@ RIVAL_FOR = 60.0
 _RIVAL_HEAD_START = 2.0
 # An Endpoints that spills is at rest once it has not changed for this long.
 _SETTLING_TIME = 1.0
+# Plans settle within this many passes, unless a webhook undoes their writes.
+_MOST_PASSES = 3
 
 
 class Reconciler:
@@ -59,10 +61,16 @@ class Reconciler:
         self._noticed: dict[Key, Sequence[Event]] = {}
 
     async def reconcile(self, key: Key) -> None:
+        for _ in range(_MOST_PASSES):
+            plan = await self._sync(key)
+            if plan is None or not plan.interim or self._cluster.dry_run:
+                return
+
+    async def _sync(self, key: Key) -> Plan | None:
         started = time.monotonic()
         snapshot = await self.snapshot(key)
         if snapshot.service is Service.CANARY:
-            return
+            return None
         plan = await self._plan(key, snapshot)
         if snapshot.in_flux:
             self.queue.add_after(key, self._at_rest.get(key, 0) - time.monotonic())
@@ -73,10 +81,9 @@ class Reconciler:
             if _is_refusal(error):
                 await self._make_do(key, plan)
             raise
-        if plan.interim and not self._cluster.dry_run:
-            self.queue.add(key)
         await self._write_label(key, snapshot.endpoints, plan.label)
         self.metrics.synced(key, plan.tally, time.monotonic() - started)
+        return plan
 
     async def snapshot(self, key: Key) -> Snapshot:
         caches = self.caches
