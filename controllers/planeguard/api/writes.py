@@ -1,6 +1,7 @@
 """What a plan is made of: writes and Events, as data."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from planeguard.api.resources import Object, Resource
@@ -26,17 +27,17 @@ class Ref:
         return f"{self.resource.kind} {prefix}{self.name}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Create:
     resource: Resource
     body: Object
 
-    @property
+    @cached_property
     def ref(self) -> Ref:
         return Ref.of(self.resource, self.body)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Update:
     """A full replacement. The body's resourceVersion and UID are its preconditions."""
 
@@ -44,7 +45,7 @@ class Update:
     body: Object
     subresource: str = ""
 
-    @property
+    @cached_property
     def ref(self) -> Ref:
         return Ref.of(self.resource, self.body)
 

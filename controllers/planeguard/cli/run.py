@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import sys
 from typing import Annotated, Any
 
@@ -115,6 +116,7 @@ def run(
     try:
         settings = load_settings(command.params)
         configure_logging(settings.log_format, settings.log_level)
+        _import_aiohttp()
         _import_kopf()
         from planeguard.manager.operator import operate
 
@@ -129,6 +131,19 @@ def run(
         uvloop.run(operate(settings))
     except SettingsError as error:
         raise CommandError(str(error)) from None
+
+
+def _import_aiohttp() -> None:
+    """On import it reads the system's CAs, for a TLS context that no request of ours uses."""
+    given = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        importlib.import_module("aiohttp")
+    finally:
+        if given is None:
+            del os.environ["SSL_CERT_FILE"]
+        else:
+            os.environ["SSL_CERT_FILE"] = given
 
 
 def _import_kopf() -> None:

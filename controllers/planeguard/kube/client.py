@@ -323,7 +323,7 @@ class Client:
                     "User-Agent": f"planeguard/{__version__}",
                     "Accept": f"{_JSON}, */*",
                     # Compressing a list costs a busy API server more than sending it.
-                    "Accept-Encoding": "identity" if self.connection.in_cluster else "gzip",
+                    "Accept-Encoding": "identity" if self.connection.is_near else "gzip",
                 },
             )
         return self._session

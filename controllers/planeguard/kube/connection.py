@@ -16,6 +16,7 @@ from planeguard.kube.errors import ConfigError
 from planeguard.kube.kubeconfig import Context, read_context
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,11 @@ class Connection:
         self._pems: tuple[bytes, bytes] | None = None
         self._expires = 0.0
         self.proxy_for(self.server)
+
+    @property
+    def is_near(self) -> bool:
+        """The server is on the cluster's network or on this machine, where bandwidth is cheap."""
+        return self.in_cluster or urlsplit(self.server).hostname in _LOOPBACK
 
     async def access(self) -> Access:
         """The current credentials, fetched again when they expire."""
