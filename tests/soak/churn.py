@@ -30,6 +30,7 @@ class Churn(threading.Thread):
         super().__init__(daemon=True)
         self.api, self.namespace, self.rng = api, namespace, random.Random(seed)
         self.made = 0
+        self.paused = threading.Lock()
         self._finished = threading.Event()
         world.create_many(api, namespace, SERVICE_COUNT)
 
@@ -47,7 +48,7 @@ class Churn(threading.Thread):
         }
         while not self._finished.wait(1 / CHANGES_A_SECOND):
             (change,) = self.rng.choices(list(weights), list(weights.values()))
-            with contextlib.suppress(RequestFailed, urllib3.exceptions.HTTPError):
+            with self.paused, contextlib.suppress(RequestFailed, urllib3.exceptions.HTTPError):
                 change()
                 self.made += 1
 

@@ -1,4 +1,7 @@
-"""Two replicas, each behind a fault proxy of its own, and what can befall them."""
+"""Two replicas, each behind a fault proxy of its own, and what can befall them.
+
+A fault returns whether it hit anything: a standby, for one, has no write to lose the reply to.
+"""
 
 import signal
 import time
@@ -38,28 +41,33 @@ class Replica:
 
 def restart_apiserver(sandbox, replica, rng):
     sandbox.apiserver.restart()
+    return True
 
 
 def restart_etcd(sandbox, replica, rng):
     sandbox.etcd.restart()
+    return True
 
 
 def compact(sandbox, replica, rng):
     sandbox.etcd.compact()
-    replica.proxy.end_watches(error=410)
+    return replica.proxy.end_watches(error=410)
 
 
 def drop_watches(sandbox, replica, rng):
-    replica.proxy.drop_watches()
+    return replica.proxy.drop_watches()
 
 
 def stall_watches(sandbox, replica, rng):
-    replica.proxy.stall_watches(when=lambda _: rng.random() < 0.5)
+    return replica.proxy.stall_watches(when=lambda _: rng.random() < 0.5)
 
 
 def lose_replies(sandbox, replica, rng):
-    with replica.proxy.inject(LoseReply(), when=lambda r: r.is_write and rng.random() < 0.5):
+    with replica.proxy.inject(
+        LoseReply(), when=lambda r: r.is_write and rng.random() < 0.5
+    ) as rule:
         time.sleep(rng.uniform(1, 3))
+    return rule.hits
 
 
 def rotate_token(sandbox, replica, rng):
@@ -70,18 +78,21 @@ def rotate_token(sandbox, replica, rng):
     replica.revocation = replica.proxy.inject(
         Answer(401), when=lambda request: request.headers.get("Authorization") == f"Bearer {old}"
     )
-    time.sleep(rng.uniform(0, 2))
+    time.sleep(rng.uniform(0.2, 2))
     replica.token_file.write_text(new)
+    return replica.revocation.hits
 
 
 def answer_429(sandbox, replica, rng):
-    with replica.proxy.inject(Answer(429, retry_after=rng.randint(1, 3))):
+    with replica.proxy.inject(Answer(429, retry_after=rng.randint(1, 3))) as rule:
         time.sleep(rng.uniform(1, 4))
+    return rule.hits
 
 
 def answer_500(sandbox, replica, rng):
-    with replica.proxy.inject(Answer(500), when=lambda _: rng.random() < 0.7):
+    with replica.proxy.inject(Answer(500), when=lambda _: rng.random() < 0.7) as rule:
         time.sleep(rng.uniform(1, 4))
+    return rule.hits
 
 
 def freeze(sandbox, replica, rng):
@@ -90,6 +101,7 @@ def freeze(sandbox, replica, rng):
     time.sleep(rng.choice([2, LEASE_DURATION + 2, LEASE_DURATION + 2]))
     replica.freezes.append((stopped, time.time()))
     replica.process.signal(signal.SIGCONT)
+    return True
 
 
 def kill(sandbox, replica, rng):
@@ -97,6 +109,7 @@ def kill(sandbox, replica, rng):
     replica.process.kill()
     time.sleep(rng.choice([0, 0, LEASE_DURATION + 1]))
     replica.process.start()
+    return True
 
 
 FAULTS = (

@@ -1,28 +1,18 @@
 """Two replicas under churn and faults, and then the proof that nothing was lost."""
 
 import argparse
-import contextlib
-import json
 import random
 import re
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
-from planeguard.api import names
-from planeguard.api.resources import (
-    ENDPOINT_SLICES,
-    ENDPOINTS,
-    FLOW_SCHEMAS,
-    PRIORITY_LEVELS,
-)
 from planeguard.sandbox import Sandbox, wait_for
-from tests.mirroring import world
 from tests.soak.churn import Churn
 from tests.soak.faults import FAULTS, Replica, kill
+from tests.soak.state import NAMESPACE, check_against_a_fresh_run, maintained, wait_caught_up
 from tests.soak.terms import check_terms
 
-NAMESPACE = "soak"
 # Memory is compared over the rest of the run, which a restart would hide a leak in.
 KILLS_END_AT = 0.35
 MEMORY_GROWTH = 1.10
@@ -35,7 +25,7 @@ def soak(sandbox, seconds, seed, say=lambda line: None):
     churn = Churn(sandbox.api, NAMESPACE, seed)
     replicas = [Replica(sandbox, number) for number in range(2)]
     churn.start()
-    struck, memory = _strike(sandbox, replicas, seconds, random.Random(seed), say)
+    struck, memory = _strike(sandbox, replicas, churn, seconds, random.Random(seed), say)
     churn.finish()
     say(f"{churn.made} changes and {struck.total()} faults: {dict(struck)}")
 
@@ -45,16 +35,17 @@ def soak(sandbox, seconds, seed, say=lambda line: None):
         assert replica.process.running, "a replica exited by itself"
         _, found, trace = replica.process.log.partition("Traceback")
         assert not found, trace[:3000]
+    # Before the replicas stop, as the audit log can't tell a release from a renewal.
+    say(_check_terms(sandbox, replicas))
     for replica in replicas:
         assert replica.process.stop() == 0
-    say(_check_terms(sandbox, replicas))
     say(_check_events(sandbox, replicas))
-    say(_check_against_a_fresh_run(sandbox, survived))
+    say(check_against_a_fresh_run(sandbox, survived))
     return memory
 
 
-def _strike(sandbox, replicas, seconds, rng, say):
-    started, struck, memory = time.monotonic(), Counter(), []
+def _strike(sandbox, replicas, churn, seconds, rng, say):
+    started, struck, memory, checks = time.monotonic(), Counter(), [], 0
     while not struck or time.monotonic() - started < seconds:
         for fault in rng.sample(FAULTS, len(FAULTS)):
             elapsed = time.monotonic() - started
@@ -62,14 +53,29 @@ def _strike(sandbox, replicas, seconds, rng, say):
                 break
             if fault is kill and struck["kill"] and elapsed > KILLS_END_AT * seconds:
                 continue
-            leader = _leader(replicas)
-            victim = leader if leader and rng.random() < 0.75 else rng.choice(replicas)
+            victim = _hit(fault, sandbox, replicas, rng)
             say(f"{elapsed:4.0f}s {fault.__name__} on {victim.users[0]}")
-            fault(sandbox, victim, rng)
             struck[fault.__name__] += 1
+            # Later changes would hide one that this fault lost, so look before they come. Half
+            # of the time go straight on, so that faults also strike during a recovery.
+            if rng.random() < 0.5 and not any(r.proxy.has_stalled_watches for r in replicas):
+                with churn.paused:
+                    wait_caught_up(sandbox.api)
+                checks += 1
             time.sleep(rng.uniform(0.5, 2))
             memory.append((elapsed / seconds, [_rss_mib(r.process) for r in replicas]))
+    say(f"Every slice and label was right at each of {checks} pauses in the churn")
     return struck, memory
+
+
+def _hit(fault, sandbox, replicas, rng):
+    for _ in range(50):
+        leader = _leader(replicas)
+        victim = leader if leader and rng.random() < 0.75 else rng.choice(replicas)
+        if fault(sandbox, victim, rng):
+            return victim
+        time.sleep(0.5)
+    raise AssertionError(f"{fault.__name__} found nothing to hit")
 
 
 def _leader(replicas):
@@ -106,67 +112,17 @@ def _wait_until_quiet(sandbox, replicas):
     def settled():
         if not idle():
             return None
-        before = _state(sandbox.api)
+        before = maintained(sandbox.api)
         time.sleep(2)
-        return before if idle() and before == _state(sandbox.api) else None
+        return before if idle() and before == maintained(sandbox.api) else None
 
     return wait_for(settled, "the replicas to settle", timeout=180, interval=0.5)
-
-
-def _state(api):
-    """All that planeguard maintains. How spilled addresses are shared out depends on history."""
-    state = defaultdict(list)
-    for body in world.slices(api, NAMESPACE):
-        meaning = json.loads(world.meaning(body))
-        endpoints = meaning.pop("endpoints")
-        meaning |= {key: body["metadata"][key] for key in ("labels", "ownerReferences")}
-        assert endpoints, f"{body['metadata']['name']} is empty"
-        key = json.dumps(meaning, sort_keys=True)
-        state[key] = (
-            sorted(state[key] + endpoints) if world.is_spill(body) else [*state[key], endpoints]
-        )
-    for body in api.list(ENDPOINTS, NAMESPACE, labels=names.OVER_CAPACITY):
-        state[f"label {body['metadata']['name']}"] = body["metadata"]["labels"][names.OVER_CAPACITY]
-    for resource, body in _generated(api):
-        state[f"{resource} {body['metadata']['name']}"] = [
-            body["spec"],
-            body["metadata"]["ownerReferences"],
-        ]
-    return dict(state)
-
-
-def _generated(api):
-    for resource in (FLOW_SCHEMAS, PRIORITY_LEVELS):
-        for body in api.list(resource):
-            if body["metadata"]["name"].startswith("planeguard-"):
-                yield resource, body
-
-
-def _check_against_a_fresh_run(sandbox, survived):
-    api = sandbox.api
-    api.call("DELETE", ENDPOINT_SLICES.path(NAMESPACE))
-    for body in api.list(ENDPOINTS, NAMESPACE, labels=names.OVER_CAPACITY):
-        unlabel = {"metadata": {"labels": {names.OVER_CAPACITY: None}}}
-        api.patch(ENDPOINTS, NAMESPACE, body["metadata"]["name"], unlabel)
-    for resource, body in list(_generated(api)):
-        api.delete(resource, "", body["metadata"]["name"])
-    assert not _state(api)
-
-    world.wait_swept(api, sandbox.operator("--no-leader-elect", "--mirroring-mode=replace"))
-    with contextlib.suppress(TimeoutError):
-        wait_for(lambda: _state(api) == survived, timeout=30, interval=1)
-    fresh = _state(api)
-    differing = [
-        key for key in fresh.keys() | survived.keys() if fresh.get(key) != survived.get(key)
-    ]
-    assert not differing, [(key, survived.get(key), fresh.get(key)) for key in differing[:3]]
-    assert len(fresh) > 50
-    return f"All {len(fresh)} sets of slices, labels and flow-control objects equal a fresh run's"
 
 
 def _check_terms(sandbox, replicas):
     writes, terms, caught = check_terms(sandbox.audit.writes(), replicas)
     assert writes > 100
+    assert caught <= 1, "the moment of sending is too short to be caught this often"
     return (
         f"All {writes} writes in the audit log were started within their replica's term, "
         f"of {terms}. A freeze caught {caught} in the act of sending"
@@ -183,11 +139,14 @@ def _check_events(sandbox, replicas):
 
 
 def check_memory(memory):
-    """The highest RSS in the last quarter of the run, against the quarter after the kills."""
-    middle = max(max(rss) for at, rss in memory if KILLS_END_AT < at <= KILLS_END_AT + 0.25)
-    last = max(max(rss) for at, rss in memory if at > 0.75)
-    assert last <= MEMORY_GROWTH * middle, f"RSS grew from {middle:.1f} to {last:.1f} MiB"
-    return f"Peak RSS went from {middle:.1f} to {last:.1f} MiB"
+    """Each replica's highest RSS in the last quarter, against the quarter after the kills."""
+    growth = []
+    for replica in range(2):
+        middle = max(rss[replica] for at, rss in memory if 0 < at - KILLS_END_AT <= 0.25)
+        last = max(rss[replica] for at, rss in memory if at > 0.75)
+        growth.append(f"from {middle:.1f} to {last:.1f} MiB")
+        assert last <= MEMORY_GROWTH * middle, f"RSS grew {growth[-1]}"
+    return f"Peak RSS went {' and '.join(growth)}"
 
 
 if __name__ == "__main__":

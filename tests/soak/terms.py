@@ -6,10 +6,11 @@ the last look at the Lease and the system call that sends. That write arrives on
 """
 
 import bisect
+from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
-from tests.soak.faults import RENEW_DEADLINE
+from tests.soak.faults import LEASE_DURATION, RENEW_DEADLINE
 
 # From the check of the deadline to the arrival at the API server, through the proxy.
 TRANSIT = 1.0
@@ -28,6 +29,11 @@ def check_terms(writes, replicas):
     writes = [write for write in writes if write.user in replica_of]
     renewals = [w for w in writes if w.resource == "leases" and w.status in (200, 201)]
     holders = [replica_of[renewal.user] for renewal in renewals]
+    takeovers = [
+        (a, b) for a, b in pairwise(renewals) if replica_of[a.user] is not replica_of[b.user]
+    ]
+    for last, taking in takeovers:
+        assert taking.received - last.received >= LEASE_DURATION, f"{taking} took a live Lease"
 
     def left(replica, moment):
         """The seconds until this replica's deadline, or None if it was not the holder."""
@@ -55,10 +61,7 @@ def check_terms(writes, replicas):
         freezes = [f for f in replica.freezes if f not in used and caught_by(f, replica, write)]
         assert freezes, f"{write} is outside a term; its replica was frozen {replica.freezes}"
         used.update(freezes)
-    terms = sum(
-        before is not after for before, after in zip([None, *holders], holders, strict=False)
-    )
-    return Verdict(len(others), terms, len(used))
+    return Verdict(len(others), 1 + len(takeovers), len(used))
 
 
 def _timeout(write):

@@ -1,6 +1,6 @@
 import pytest
 
-from planeguard.api.resources import FLOW_SCHEMAS, PRIORITY_LEVELS
+from planeguard.api.resources import ENDPOINT_SLICES, FLOW_SCHEMAS, LEASES, PRIORITY_LEVELS
 from planeguard.sandbox import Sandbox, wait_for
 from tests.mirroring import world
 from tests.soak.faults import FAULTS
@@ -61,9 +61,18 @@ def test_two_seats_are_enough_to_converge_and_keep_the_lease(small, when_full):
     wait_for(lambda: f'current_limit_seats{{priority_level="{name}"}} 2\n' in metrics(), interval=1)
     namespace = small.create_namespace()
     wanted = world.create_many(api, namespace, 200)
-    with small.operator(
-        "--mirroring-mode=replace", f"--namespace={namespace}", user="squeezed"
-    ) as operator:
+    flags = ("--mirroring-mode=replace", "--leader-elect-retry-period=1s")
+    with small.operator(*flags, f"--namespace={namespace}", user="squeezed") as operator:
+        renewals = set()
+
+        def renews_despite_a_backlog():
+            if operator.metric("planeguard_workqueue_depth", name="mirroring"):
+                renewals.add(api.get(LEASES, namespace, "planeguard")["spec"]["renewTime"])
+            else:
+                api.call("DELETE", ENDPOINT_SLICES.path(namespace))
+            return len(renewals) > 4
+
+        wait_for(renews_despite_a_backlog, timeout=100, interval=0.3)
         world.wait_all_served(api, namespace, wanted)
         assert operator.metric("planeguard_writes_total", result="429") > 0
         assert operator.metric("leader_election_master_status") == 1

@@ -37,3 +37,8 @@ def test_writes_that_were_started_in_a_term_pass():
 def test_any_other_write_fails(writes):
     with pytest.raises(AssertionError, match="outside a term"):
         check(*writes)
+
+
+def test_taking_a_live_lease_opens_no_term():
+    with pytest.raises(AssertionError, match="took a live Lease"):
+        check(entry("a", 11, "leases"))

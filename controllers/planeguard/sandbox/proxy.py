@@ -108,6 +108,10 @@ class FaultProxy:
             each.request for each in [*self._watches] if not each.stalled and live(each.request)
         ]
 
+    @property
+    def has_stalled_watches(self) -> bool:
+        return any(each.stalled for each in [*self._watches])
+
     def drop_watches(self, when: Predicate | None = None, **fields: object) -> int:
         """Cut the connections of open watches, and return how many."""
         return self._each_watch(matching(when, fields), lambda watch: watch.transport.abort())
