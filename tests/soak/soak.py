@@ -54,7 +54,6 @@ def _strike(sandbox, replicas, churn, seconds, rng, say):
             if fault is kill and struck["kill"] and elapsed > KILLS_END_AT * seconds:
                 continue
             victim = _hit(fault, sandbox, replicas, rng)
-            say(f"{elapsed:4.0f}s {fault.__name__} on {victim.users[0]}")
             struck[fault.__name__] += 1
             # Later changes would hide one that this fault lost, so look before they come. Half
             # of the time go straight on, so that faults also strike during a recovery.
@@ -64,6 +63,8 @@ def _strike(sandbox, replicas, churn, seconds, rng, say):
                 checks += 1
             time.sleep(rng.uniform(0.5, 2))
             memory.append((elapsed / seconds, [_rss_mib(r.process) for r in replicas]))
+            sizes = " and ".join(f"{rss:.1f}" for rss in memory[-1][1])
+            say(f"{elapsed:4.0f}s {fault.__name__} on {victim.users[0]}; RSS {sizes} MiB")
     say(f"Every slice and label was right at each of {checks} pauses in the churn")
     return struck, memory
 
