@@ -1,5 +1,6 @@
 # One pool for four of OpenShift's control-plane operators, with a flow for each so that
-# `kubectl get operatorflows` tells their traffic apart.
+# `kubectl get operatorflows` tells their traffic apart. The chart installs the same pool, so with
+# the chart leave the FlowPool out.
 #
 # The precedence is below the default, 2000, because a tie goes to the name that sorts first, and
 # openshift-* sorts before planeguard-*. The Shadowed condition tells if another schema still wins.

@@ -39,7 +39,9 @@ def demo(
         from planeguard.cli.scenes.stage import perform
         from planeguard.sandbox import RequestFailed, SandboxError
     except ModuleNotFoundError as error:
-        raise CommandError(f"the demo needs {error.name}: install planeguard[sandbox]") from None
+        raise CommandError(
+            f"the demo needs {error.name}: run pip install '.[sandbox]' in planeguard's clone"
+        ) from None
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

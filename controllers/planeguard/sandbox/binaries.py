@@ -109,7 +109,7 @@ async def _install(spec: str, prefix: Path) -> None:
         from rattler.exceptions import SolverError
     except ImportError:
         raise SandboxError(
-            "fetching needs the sandbox extra: install planeguard[sandbox]"
+            "fetching needs the sandbox extra: run pip install '.[sandbox]' in the clone"
         ) from None
 
     print(f"Fetching {spec} from conda-forge into {prefix}", file=sys.stderr)
