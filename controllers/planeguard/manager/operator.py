@@ -13,6 +13,7 @@ from planeguard.kube.cluster import Cluster
 from planeguard.kube.connection import load_connection
 from planeguard.manager import flowcontrol, mirroring
 from planeguard.manager.election import election_for
+from planeguard.manager.garbage import collect_garbage
 from planeguard.manager.logs import log_loop_error
 from planeguard.manager.server import serve
 from planeguard.manager.settings import Settings
@@ -33,6 +34,7 @@ async def operate(settings: Settings) -> None:
             client, election, instance=election.identity, metrics=metrics, dry_run=settings.dry_run
         )
         election.attach(cluster)
+        cluster.always(collect_garbage)
         if "mirroring" in settings.controllers:
             mirroring.setup(cluster, settings, election)
         if "flowcontrol" in settings.controllers:
