@@ -177,6 +177,8 @@ def test_top_is_live_on_a_terminal_and_outlasts_a_failure(sandbox, proxy):
         stdout=theirs,
         stderr=theirs,
         env={"TERM": "xterm", "PYTHONUTF8": "1"},
+        # A test run in the background of a shell ignores SIGINT, and would hand that down.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
     def wait_to_see(wanted):

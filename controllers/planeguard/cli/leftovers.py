@@ -50,7 +50,7 @@ async def remove_leftovers(client: Client, namespace: str | None, dry_run: bool)
 
 def _refuse_if_held(lease: Object, now: datetime) -> None:
     record = LeaseRecord.of(lease)
-    if left := record.seconds_left(now):
+    if (left := record.seconds_left(now)) is not None:
         raise CommandError(
             f"{Ref.of(LEASES, lease)} is held by {record.holder}: stop planeguard first. "
             f"If it has crashed or was just uninstalled, the Lease runs out in {left:.0f}s"

@@ -53,11 +53,12 @@ class LeaseRecord:
         """By the holder's clock, so for display only."""
         return _parse(self.renew_time)
 
-    def seconds_left(self, now: datetime) -> float:
-        """How long it looks held for. A candidate never asks: it waits for a change instead."""
+    def seconds_left(self, now: datetime) -> float | None:
+        """How long it looks held for, if at all. A candidate waits for a change instead."""
         if not self.holder or self.renewed_at is None:
-            return 0.0
-        return max(self.duration - (now - self.renewed_at).total_seconds(), 0.0)
+            return None
+        left = self.duration - (now - self.renewed_at).total_seconds()
+        return left if left >= 0 else None
 
 
 def annotations_of(lease: Object) -> dict[str, str]:

@@ -126,7 +126,7 @@ def _leader(lease: Object, now: datetime) -> Leader:
         seconds_since_renewal=age,
         lease_duration_seconds=record.duration,
         transitions=record.transitions,
-        live=record.seconds_left(now) > 0,
+        live=record.seconds_left(now) is not None,
     )
 
 
